@@ -13,7 +13,7 @@ from nnkiln.kernels import KernelSet, kernel_set
 from nnkiln.lowering import lower
 from nnkiln.lowering.ports import arrange_ports
 from nnkiln.lowering.workspaces import place_workspaces
-from nnkiln.options import Options
+from nnkiln.options import Options, refuse
 from nnkiln.partition import offload
 from nnkiln.passes import canonicalize
 from nnkiln.schedule.budget import choose_plan, fits_memories
@@ -47,14 +47,13 @@ def generate(graph: Graph, target: Target, options: Options) -> Program:
     check_octets(target, npu=options.npu, weights_file=options.weights_file, compat=options.compat)
     partition = offload(graph, options)
     try:
-        plan = _plan(partition.graph if partition else graph, target, options)
+        plan = make_plan(partition.graph if partition else graph, target, options)
     except CheckError:
         if not options.npu or options.optimize == "ram":
             raise
         # The NPU's compiler spent the whole budget, unaware of what the CPU's layers keep alive.
         partition = offload(graph, replace(options, optimize="ram"))
-        plan = _plan(partition.graph if partition else graph, target, options)
-    check_plan(plan)
+        plan = make_plan(partition.graph if partition else graph, target, options)
     program = emit(graph, plan, target, _kernels(target, options).preamble, options)
     if target.address_bytes and program.flash_bytes + program.ram_bytes > target.address_bytes:
         raise InputError(
@@ -68,12 +67,14 @@ def generate(graph: Graph, target: Target, options: Options) -> Program:
 
 def check_octets(target: Target, **asked: object) -> None:
     """Refuse what works on 8-bit bytes, for a core that has none."""
-    for key in filter(asked.get, asked if target.word_bytes > 1 else ()):
-        raise InputError(f"--{key.replace('_', '-')} needs 8-bit bytes, which {target.name} lacks")
+    if target.word_bytes > 1:
+        refuse(asked, f"needs 8-bit bytes, which {target.name} lacks")
 
 
-def _plan(graph: Graph, target: Target, options: Options) -> Plan:
-    return choose_plan(make_planner(graph, target, options), options, target.name)
+def make_plan(graph: Graph, target: Target, options: Options) -> Plan:
+    plan = choose_plan(make_planner(graph, target, options), options, target.name)
+    check_plan(plan)
+    return plan
 
 
 def trade_offs(graph: Graph, target: Target, options: Options) -> tuple[TradeOff, ...]:

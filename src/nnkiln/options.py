@@ -1,7 +1,10 @@
 """What the user chooses about a compilation, apart from the target."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
+
+from nnkiln.errors import InputError
 
 Goal = Literal["speed", "ram", "flash"]
 
@@ -45,3 +48,10 @@ class Options:
     vela_memory_mode: str | None = None
     compat: Literal["ll_aton"] | None = None
     """A vendor's run-time interface, to write over ours."""
+
+
+def refuse(asked: Mapping[str, object], reason: str, *details: str) -> None:
+    """Raise for the first of these keywords that is set, naming its flag."""
+    for keyword in filter(asked.get, asked):
+        flag = keyword.replace("memories", "memory").replace("_", "-")
+        raise InputError(f"--{flag} {reason}", *details)

@@ -86,7 +86,7 @@ def test_a_board_that_is_not_there_is_named(tmp_path):
     assert find_board(" NUCLEO_L4R5ZI ").name == "nucleo-l4r5zi"
     with pytest.raises(InputError, match="Did you mean nrf52840-dk"):
         find_board("nrf52840")
-    with pytest.raises(InputError, match="cannot read the board file"):
+    with pytest.raises(InputError, match="cannot read"):
         find_board(tmp_path / "absent.toml")
     with pytest.raises(InputError, match="too large"):
         read(tmp_path, BOARD + "#" * 100_000)

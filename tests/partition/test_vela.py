@@ -147,7 +147,7 @@ def test_a_float_model_is_told_to_quantize():
         ({"npu": None, "vela_memory_mode": "Sram_Only"}, "no effect"),
         ({"npu": None, "npu_flags": "--verbose-all"}, "no effect"),
         ({"vela_memory_mode": "Shared"}, "no memory mode 'Shared'(.|\n)*Shared_Sram"),
-        ({"vela_config": "missing.ini"}, "missing.ini cannot be read"),
+        ({"vela_config": "missing.ini"}, "cannot read missing.ini"),
         ({"vela_config": __file__}, "is not a Vela configuration"),
         ({"npu_flags": "--no-such-flag"}, "Vela failed(.|\n)*--no-such-flag"),
         ({"npu_flags": "--output-format raw"}, "Vela failed(.|\n)*wrote no model"),

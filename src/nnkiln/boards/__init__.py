@@ -11,7 +11,7 @@ from pathlib import Path
 from nnkiln.boards.board import Bank, Board
 from nnkiln.boards.reader import parse_board
 from nnkiln.errors import InputError
-from nnkiln.sizes import format_size
+from nnkiln.loading import read_text
 
 __all__ = ["Bank", "Board", "all_boards", "find_board"]
 
@@ -21,7 +21,7 @@ _LARGEST_FILE = 64 << 10
 @cache
 def all_boards() -> tuple[Board, ...]:
     files = sorted(resources.files(__name__).joinpath("shipped").iterdir(), key=lambda f: f.name)
-    return tuple(parse_board(f.read_bytes(), f.name.removesuffix(".toml"), f.name) for f in files)
+    return tuple(parse_board(f.read_text("utf-8"), Path(f.name).stem, f.name) for f in files)
 
 
 def find_board(given: str | os.PathLike[str]) -> Board:
@@ -38,13 +38,4 @@ def find_board(given: str | os.PathLike[str]) -> Board:
             *(f"Did you mean {name}?" for name in nearest),
             "See `nnkiln boards`, or give the path of your own .toml file.",
         )
-    try:
-        with path.open("rb") as file:
-            content = file.read(_LARGEST_FILE + 1)
-    except OSError as error:
-        raise InputError(f"cannot read the board file {path}: {error.strerror}") from error
-    if len(content) > _LARGEST_FILE:
-        raise InputError(
-            f"{path} is too large: a board file has {format_size(_LARGEST_FILE)} at most"
-        )
-    return parse_board(content, path.stem, str(path))
+    return parse_board(read_text(path, _LARGEST_FILE), path.stem, str(path))

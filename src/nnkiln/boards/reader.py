@@ -83,11 +83,9 @@ class _Table:
         return choices[choices.index(word)]
 
 
-def parse_board(content: bytes, name: str, where: str) -> Board:
+def parse_board(text: str, name: str, where: str) -> Board:
     try:
-        return _board(tomllib.loads(content.decode("utf-8-sig")), name)
-    except UnicodeDecodeError as error:
-        raise InputError(f"{where} is not UTF-8 text", "Save it as UTF-8.") from error
+        return _board(tomllib.loads(text), name)
     except (ValueError, RecursionError) as error:
         hint = 'Text, and a size with a unit, go in quotes: size = "256K".'
         raise InputError(f"{where} is not valid TOML: {error}", hint) from error

@@ -8,7 +8,8 @@ import typer
 
 import nnkiln
 from nnkiln.cli import vision
-from nnkiln.cli.options import Npu, compiling, only_target, reading
+from nnkiln.cli.build_options import Npu
+from nnkiln.cli.options import compiling, only_target, reading
 from nnkiln.cli.output import (
     Html,
     Json,

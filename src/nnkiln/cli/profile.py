@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import nnkiln
-from nnkiln.cli.options import Builders, Npu, comparing
+from nnkiln.cli.build_options import Npu
+from nnkiln.cli.options import Builders, comparing
 from nnkiln.cli.output import (
     Html,
     Json,

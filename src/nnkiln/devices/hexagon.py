@@ -5,18 +5,17 @@ from __future__ import annotations
 import platform
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
-from nnkiln.devices.core import AccessError, Core, StepListener, StopError, announce_steps
-from nnkiln.devices.device import Cost, Measurement, pack, round_up, unpack
+from nnkiln.devices.core import AccessError, Core, StepListener, announce_steps
+from nnkiln.devices.device import Cost, Measurement, pack, unpack
 from nnkiln.devices.harness import Harness, port_source
 from nnkiln.devices.image import Image, build_image
 from nnkiln.devices.monitor import Event, Kind, Monitor
+from nnkiln.devices.monitored import PAGE, MonitoredCore
 from nnkiln.devices.qemu import find_qemu
-from nnkiln.devices.watchdog import Watchdog
 from nnkiln.errors import InputError
 
-_PAGE = 1 << 16
-_GUARD = 1 << 22
 _SPARE_STACK = 64 * 1024
 _READ, _WRITE, _EXECUTE = 1, 2, 4
 _GRACE_SECONDS = 30.0
@@ -28,9 +27,10 @@ _HOOK_FRAME = 1024
 _BREAKPOINT_BYTES = 8
 
 
-class HexagonCore(Core):
+class HexagonCore(MonitoredCore):
     checks = ("arena edges", "stack depth")
     pointer_bytes = 4
+    guard_bytes = 1 << 22
     image: Image
     stack: range
 
@@ -55,27 +55,9 @@ class HexagonCore(Core):
         self._reserve, self._permit, self._counted, self._breakpoint, self._call = facts
         self.stack = self.map(harness.program.stack_bytes + _SPARE_STACK)
 
-    @property
-    def closed(self) -> bool:
-        return self._monitor.closed
-
-    def map(self, size: int) -> range:
-        size = round_up(max(size, 1), _PAGE)
-        if not (base := self._monitor.call(self._reserve, size + 2 * _GUARD).value):
-            raise InputError(f"the emulated core cannot address {size:,} more bytes for the model")
-        pages = range(base + _GUARD, base + _GUARD + size)
-        self.seal(pages, writable=True)
-        return pages
-
     def seal(self, pages: range, writable: bool) -> None:
         (self._writable.add if writable else self._writable.discard)(pages)
         self._monitor.call(self._permit, pages.start, len(pages), _READ | _WRITE * writable)
-
-    def read(self, address: int, size: int) -> bytes:
-        return self._monitor.read(address, size)
-
-    def write(self, address: int, content: bytes) -> None:
-        self._monitor.write(address, content)
 
     def call(self, function: int, arguments: Sequence[int], watch: StepListener | None) -> int:
         self.disturbed, self._counts, self._running = Core.disturbed, Counter(), []
@@ -83,20 +65,7 @@ class HexagonCore(Core):
         self.write(self._call, pack(words, 4))
         watched = list(self.image.entries) if watch else []
         self._patch(watched, breaking=True)
-        with Watchdog(self._seconds, self._monitor.kill) as watchdog:
-            try:
-                event = self._monitor.call(self._counted, self._call)
-                while event.kind in (Kind.CALLED_HOST, Kind.STARTED):
-                    self.disturbed = 0  # The monitor is on the model's stack.
-                    with watchdog.paused():
-                        self._answer(event, watch)
-                    event = self._monitor.resume()
-            except BaseException:
-                self.close()
-                if watchdog.expired:
-                    stopped = f"It was stopped after {self._seconds:.0f} s."
-                    raise StopError("did not finish", [stopped]) from None
-                raise
+        event = self._run(self._counted, [self._call], partial(self._answer, watch=watch))
         self._patch(watched, breaking=False)
         if event.kind == Kind.TRAPPED:
             raise AccessError("reached", event.value)
@@ -113,14 +82,11 @@ class HexagonCore(Core):
         (total,) = unpack(self.read(self._call + _PACKETS, 4), 4)
         return Measurement(steps, Cost(total - sum(step.instructions for step in steps)))
 
-    def close(self) -> None:
-        self._monitor.close()
-
     def _answer(self, event: Event, watch: StepListener | None) -> None:
-        words = unpack(event.payload, 4)
+        self.disturbed = 0  # The monitor is on the model's stack.
         if event.kind == Kind.CALLED_HOST:
-            self.write(self.exports.host_words, pack([self.serve(words)], 4))
-        elif words:
+            self._serve_host_call(event)
+        elif words := unpack(event.payload, 4):
             assert watch
             (entry,) = self._running = words
             watch(self.image.entries[entry])
@@ -133,8 +99,8 @@ class HexagonCore(Core):
 
     def _patch(self, entries: Sequence[int], breaking: bool) -> None:
         for entry in entries:
-            start = entry & -_PAGE
-            self._monitor.call(self._permit, start, _PAGE, _READ | _WRITE | _EXECUTE)
+            start = entry & -PAGE
+            self._monitor.call(self._permit, start, PAGE, _READ | _WRITE | _EXECUTE)
             original = self.image.read(entry, _BREAKPOINT_BYTES)
             self.write(entry, _jump(entry, self._breakpoint) if breaking else original)
 

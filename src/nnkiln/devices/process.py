@@ -9,17 +9,14 @@ import struct
 from collections.abc import Sequence
 from pathlib import Path
 
-from nnkiln.devices.core import AccessError, Core, StepListener, StopError
-from nnkiln.devices.device import Measurement, pack, round_up, unpack
+from nnkiln.devices.core import AccessError, StepListener
+from nnkiln.devices.device import Measurement
 from nnkiln.devices.harness import Harness, port_source
 from nnkiln.devices.monitor import Kind, Monitor
-from nnkiln.devices.watchdog import Watchdog
+from nnkiln.devices.monitored import MonitoredCore
 from nnkiln.errors import InputError
 from nnkiln.targets import Target
 
-_PAGE = 1 << 16
-"""A multiple of every system's own."""
-_GUARD = 1 << 24
 _GRACE_SECONDS = 10.0
 _INSTRUCTIONS_PER_SECOND = 1e9
 _EMULATION_SLOWDOWN = 20
@@ -27,8 +24,9 @@ _BATCH_MICROSECONDS = 100_000
 _SANITIZER_OPTIONS = {"UBSAN_OPTIONS": "halt_on_error=1", "ASAN_OPTIONS": "detect_leaks=0"}
 
 
-class ProcessCore(Core):
+class ProcessCore(MonitoredCore):
     checks = ("arena edges",)
+    guard_bytes = 1 << 24
 
     def __init__(self, harness: Harness) -> None:
         toolchain = harness.toolchain
@@ -36,8 +34,8 @@ class ProcessCore(Core):
         native = struct.calcsize("P")
         self.pointer_bytes = toolchain.target.pointer_bytes if self._emulator else native
         command = [*self._emulator, str(self.link(harness))]
-        self._seconds = harness.instruction_limit / _INSTRUCTIONS_PER_SECOND
-        self._seconds *= _EMULATION_SLOWDOWN if self._emulator else 1
+        seconds = harness.instruction_limit / _INSTRUCTIONS_PER_SECOND
+        self._seconds = _GRACE_SECONDS + seconds * (_EMULATION_SLOWDOWN if self._emulator else 1)
         environment = _SANITIZER_OPTIONS | dict(os.environ)
         try:
             self._monitor = Monitor(command, self.pointer_bytes, environment=environment)
@@ -57,45 +55,14 @@ class ProcessCore(Core):
         objects += toolchain.compile(port_source("monitor.c", "port_process.c"))
         return toolchain.link_program(objects)
 
-    @property
-    def closed(self) -> bool:
-        return self._monitor.closed
-
-    def map(self, size: int) -> range:
-        size = round_up(max(size, 1), _PAGE)
-        if not (base := self._monitor.call(self._reserve, size + 2 * _GUARD).value):
-            raise InputError(f"this machine cannot spare {size:,} bytes for the model")
-        pages = range(base + _GUARD, base + _GUARD + size)
-        self.seal(pages, writable=True)
-        return pages
-
     def seal(self, pages: range, writable: bool) -> None:
         self._monitor.call(self._permit, pages.start, len(pages), writable)
 
-    def read(self, address: int, size: int) -> bytes:
-        return self._monitor.read(address, size)
-
-    def write(self, address: int, content: bytes) -> None:
-        self._monitor.write(address, content)
-
     def call(self, function: int, arguments: Sequence[int], watch: StepListener | None) -> int:
-        seconds = _GRACE_SECONDS + self._seconds
-        with Watchdog(seconds, self._monitor.kill) as watchdog:
-            try:
-                event = self._monitor.call(function, *arguments)
-                while event.kind == Kind.CALLED_HOST:
-                    with watchdog.paused():
-                        result = self.serve(unpack(event.payload, self.pointer_bytes))
-                    self.write(self.exports.host_words, pack([result], self.pointer_bytes))
-                    event = self._monitor.resume()
-                if event.kind == Kind.TRAPPED:
-                    raise AccessError("reached", event.value)
-            except BaseException:
-                self.close()
-                if watchdog.expired:
-                    stopped = f"It was stopped after {seconds:.0f} s."
-                    raise StopError("did not finish", [stopped]) from None
-                raise
+        event = self._run(function, arguments, self._serve_host_call)
+        if event.kind == Kind.TRAPPED:
+            self.close()
+            raise AccessError("reached", event.value)
         return event.value
 
     def measure(self, function: int, context: int) -> Measurement:
@@ -108,9 +75,6 @@ class ProcessCore(Core):
         ):
             runs *= 2
         return Measurement(seconds=spent / 1e6 / runs)
-
-    def close(self) -> None:
-        self._monitor.close()
 
 
 def _emulator(target: Target) -> list[str]:

@@ -11,7 +11,7 @@ from nnkiln.graph import Graph
 from nnkiln.groups.balance import balanced
 from nnkiln.groups.division import LayerMap, count_layers, divide, parse_layer_map
 from nnkiln.groups.facade import generate_groups, pipeline_files
-from nnkiln.options import Options
+from nnkiln.options import Options, refuse
 from nnkiln.targets import Target, find_target
 
 __all__ = [
@@ -34,12 +34,8 @@ _PASSED_ON = {"name", "optimize", "ram_budget", "iso_c"}
 
 
 def refuse_with_groups(**asked: object) -> None:
-    for key in filter(asked.get, asked):
-        flag = key.replace("memories", "memory").replace("_", "-")
-        raise InputError(
-            f"--{flag} cannot apply to layer groups",
-            "Compile each part by itself instead, with --cut-inputs and --cut-outputs.",
-        )
+    advice = "Compile each part by itself instead, with --cut-inputs and --cut-outputs."
+    refuse(asked, "cannot apply to layer groups", advice)
 
 
 def compile_groups(

@@ -16,6 +16,7 @@ from nnkiln.formats.reading import explaining
 from nnkiln.formats.tflite.container import Container
 from nnkiln.formats.tflite.offloaded import ETHOS_U
 from nnkiln.graph import Graph, Node
+from nnkiln.loading import read_text
 from nnkiln.ops.offloaded import Offloaded
 from nnkiln.options import Options
 from nnkiln.partition.exchange import Conversion, Exchange, run_compiler
@@ -25,6 +26,7 @@ from nnkiln.targets.npus import Npu
 
 _PACKAGE = "ethos-u-vela"
 _ARM_CONFIG = "Arm/vela.ini"
+_LARGEST_CONFIGURATION = 1 << 20
 _OUR_RAM = 512
 """What a RAM budget must leave for the context, the stack and alignment."""
 
@@ -123,11 +125,9 @@ class Vela:
 
 def _sections(path: Path) -> tuple[str, list[str]]:
     parser = configparser.ConfigParser(interpolation=None)
+    text = read_text(path, _LARGEST_CONFIGURATION)
     try:
-        text = path.read_text("utf-8-sig", "replace")
         parser.read_string(text, str(path))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read", f"{error.strerror}.") from None
     except configparser.Error as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{path} is not a Vela configuration", cause) from None

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from nnkiln.errors import InputError
+from nnkiln.loading import read_text
 
 _MOST_BYTES = 4 << 20
 _DEVICE_TYPES = {"0": "CPU", "1": "EVE", "2": "OPENCL"}
@@ -25,7 +26,7 @@ def read_timeline(path: Path) -> dict[str, list[Bar]]:
     """The application's starts and waits, then what each core computed."""
     times: dict[tuple[int, str], int] = {}
     cores: dict[tuple[int, str], str] = {}
-    for number, row in enumerate(_lines(path), 1):
+    for number, row in enumerate(read_text(path, _MOST_BYTES).splitlines(), 1):
         match [cell.strip() for cell in row.split(",")]:
             case [index, event, time, *device] if index.isdecimal() and time.isdecimal():
                 times[int(index), event] = int(time)
@@ -52,16 +53,3 @@ def read_timeline(path: Path) -> dict[str, list[Bar]]:
     if not lanes:
         raise InputError(f"{path} has no time stamps of a whole frame")
     return lanes
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(
-                f"{path} is too large to draw: the limit is 4 MiB", "Log fewer frames."
-            )
-        return path.read_text("utf-8-sig").splitlines()
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text") from error

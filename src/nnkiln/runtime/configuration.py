@@ -12,9 +12,10 @@ from pathlib import Path
 from nnkiln.api import Model, load
 from nnkiln.errors import InputError
 from nnkiln.groups import parse_layer_map
+from nnkiln.loading import read_text
 
 _MOST_BYTES = 1 << 20
-_LINE = re.compile(r'(\w+)\s*=\s*(?:"([^"]*)"|([^"]*?))(?:\s+#.*|(?<=["\d}])#.*)?')
+_LINE = re.compile(r'(\w+)\s*+=\s*+(?:"([^"]*)"|([^"]*?))(?:(?<!\s)\s+#.*|(?<=["\d}\s])#.*)?')
 
 
 def _count(text: str) -> int:
@@ -85,7 +86,7 @@ class Configuration:
         found beside the file is taken from there.
         """
         path, values = Path(path), dict[str, object]()
-        for number, line in enumerate(_read(path).splitlines(), 1):
+        for number, line in enumerate(read_text(path, _MOST_BYTES).splitlines(), 1):
             if line.strip() and not line.lstrip().startswith("#"):
                 try:
                     name, value = _entry(line.strip())
@@ -119,17 +120,6 @@ class Configuration:
                 f"The input of {model.path} has the shape {shape}.",
             )
         return model
-
-
-def _read(path: Path) -> str:
-    try:
-        if path.stat().st_size > _MOST_BYTES:
-            raise InputError(f"{path} is too large for a configuration: the limit is 1 MiB")
-        return path.read_text("utf-8-sig")
-    except OSError as error:
-        raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text", "Save it again as UTF-8.") from error
 
 
 def _entry(line: str) -> tuple[str | None, object]:

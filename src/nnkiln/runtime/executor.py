@@ -10,6 +10,8 @@ from typing import Self
 
 import nnkiln
 from nnkiln import api
+from nnkiln.api.build import check_runnable, check_whole
+from nnkiln.compiler import make_plan
 from nnkiln.devices import open_device
 from nnkiln.emit.opencl import write_opencl
 from nnkiln.emit.program import Program
@@ -17,12 +19,13 @@ from nnkiln.errors import InputError
 from nnkiln.graph import Graph
 from nnkiln.graph.layers import source_layers
 from nnkiln.groups import balanced, divide
+from nnkiln.options import Options
 from nnkiln.runtime import opencl
 from nnkiln.runtime.configuration import Configuration
 from nnkiln.runtime.cores import Core, DeviceType, Stage, processor_count
 from nnkiln.runtime.engines import DeviceEngine, Engine, NativeEngine, runs_in_process
 from nnkiln.runtime.objects import ExecutionObject, LayerGroup
-from nnkiln.targets import find_target
+from nnkiln.targets import NO_EVE, find_target
 from nnkiln.toolchains import Toolchain
 
 
@@ -92,10 +95,7 @@ def check_cores(device_type: DeviceType, indices: Sequence[int]) -> None:
     if not isinstance(device_type, DeviceType):
         raise InputError(f"{device_type!r} is not a DeviceType, such as DeviceType.CPU")
     if device_type is DeviceType.EVE:
-        raise InputError(
-            "EVE has no public toolchain, so nnkiln cannot compile for it",
-            "Use DeviceType.CPU or DeviceType.OPENCL.",
-        )
+        raise InputError(NO_EVE, "Use DeviceType.CPU or DeviceType.OPENCL.")
     if not indices:
         raise InputError("at least one core is needed")
     count = Executor.get_num_devices(device_type)
@@ -123,14 +123,15 @@ def start_engine(program: Program, toolchain: Toolchain) -> Engine:
 
 def _engine_starter(model: api.Model, kind: DeviceType, target: str) -> Callable[[int], Engine]:
     """Compile, and give what starts the result on the core with an index."""
-    if kind is DeviceType.OPENCL and target != "host":
-        raise InputError(f"an OpenCL device runs OpenCL C, and not code for {target}")
-    build = api.compile(model, "portable" if kind is DeviceType.OPENCL else target, name="group")
-    api.check_runnable(build)
     if kind is not DeviceType.OPENCL:
+        build = api.compile(model, target, name="group")
+        check_runnable(build)
         return lambda _: start_engine(build.program, build.toolchain)
-    assert build.program.plan
-    return partial(opencl.OpenClEngine, write_opencl(build.program.plan))
+    if target != "host":
+        raise InputError(f"an OpenCL device runs OpenCL C, and not code for {target}")
+    check_whole(model, "group")
+    plan = make_plan(model.graph, find_target("portable"), Options())
+    return partial(opencl.OpenClEngine, write_opencl(plan))
 
 
 def _group(model: api.Model, configuration: Configuration, number: int) -> tuple[Graph, LayerGroup]:

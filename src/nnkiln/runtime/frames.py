@@ -10,6 +10,7 @@ from functools import partial
 from numpy.typing import ArrayLike
 
 from nnkiln import api
+from nnkiln.api.build import check_runnable
 from nnkiln.emit.grouped import Group, GroupedProgram
 from nnkiln.errors import InputError
 from nnkiln.graph import Array
@@ -39,7 +40,7 @@ def process_frames(
         return _results([(group, lambda: _Borrowed(build))], 1, 1, frames)
     if not isinstance(build, api.Build):
         raise InputError("process_frames takes a build", "Use nnkiln.compile(nnkiln.load(path)).")
-    api.check_runnable(build)
+    check_runnable(build)
     groups = [Group(build.model.graph, build.toolchain.target, build.program)]
     if isinstance(build.program, GroupedProgram):
         groups = list(build.program.groups)

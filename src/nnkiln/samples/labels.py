@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 import unicodedata
@@ -15,9 +14,9 @@ from numpy.typing import ArrayLike
 
 from nnkiln.errors import InputError
 from nnkiln.graph import Array
+from nnkiln.loading import read_json, reading
 from nnkiln.samples.arrays import stored_arrays
 from nnkiln.samples.rows import LABEL_HEADINGS, Table, is_number
-from nnkiln.samples.source import reading
 from nnkiln.samples.stream import Samples
 
 Entry = TypeVar("Entry")
@@ -78,10 +77,7 @@ def _from_numpy(path: Path) -> ArrayLike:
 
 
 def _from_json(path: Path, samples: Samples) -> ArrayLike:
-    try:
-        content = json.loads(path.read_bytes())
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON", f"{error}") from None
+    content = read_json(path)
     return _by_file(content, path, samples) if isinstance(content, dict) else content
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -33,12 +32,3 @@ def only_input(path: Path, inputs: Sequence[Tensor]) -> Tensor:
             "Save the samples in a .npz file, as input0, input1 and so on.",
         )
     return inputs[0]
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = error.strerror or error
-        raise InputError(f"cannot read {error.filename or path}: {cause}") from error

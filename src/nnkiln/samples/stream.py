@@ -13,11 +13,12 @@ from numpy.typing import ArrayLike
 
 from nnkiln.errors import InputError
 from nnkiln.graph import Array, Tensor
+from nnkiln.loading import reading
 from nnkiln.samples.arrays import is_numpy, open_numpy, open_raw
 from nnkiln.samples.audio import open_wav
 from nnkiln.samples.images import SUFFIXES, is_image, open_image
 from nnkiln.samples.preprocessing import Preprocessing
-from nnkiln.samples.source import Source, reading
+from nnkiln.samples.source import Source
 from nnkiln.samples.tables import open_table
 from nnkiln.samples.values import Sample, is_stack, wanted
 

@@ -12,6 +12,8 @@ from typing import Any, Literal
 
 from nnkiln.errors import InputError
 
+NO_EVE = "EVE has no public toolchain, so nnkiln cannot compile for it"
+
 _VERSION = 2
 
 
@@ -133,10 +135,7 @@ def find_target(name: str) -> Target:
     if wanted in targets:
         return targets[wanted]
     if wanted == "eve":
-        raise InputError(
-            "EVE has no public toolchain, so nnkiln cannot compile for it",
-            "Use --target c66x for the DSP beside it.",
-        )
+        raise InputError(NO_EVE, "Use --target c66x for the DSP beside it.")
     # People often give the core alone, as in "m4".
     nearest = [known for known in targets if known.endswith(f"-{wanted}")]
     nearest += difflib.get_close_matches(wanted, targets, n=1, cutoff=0.5)

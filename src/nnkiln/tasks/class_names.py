@@ -2,31 +2,16 @@
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
 
 from nnkiln.errors import InputError
-from nnkiln.samples.source import reading
+from nnkiln.loading import read_json, read_text
 
+_MOST_BYTES = 16 << 20
 _NUMBERED = re.compile(r"(\d{1,6})\s*[\s:,;]\s*(.+)")
 _BACKGROUND = ("???", "background", "__background__")
 _FORMS = "Give a name on each line, in the order of the classes."
-
-
-def read_text(path: Path) -> str:
-    with reading(path):
-        try:
-            return path.read_text("utf-8-sig")
-        except UnicodeDecodeError:
-            raise InputError(f"{path} is not UTF-8 text", "Save it as UTF-8.") from None
-
-
-def read_json(path: Path) -> object:
-    try:
-        return json.loads(read_text(path))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON", f"{error}") from None
 
 
 def read_class_names(path: Path, count: int | None, skips_background: bool) -> tuple[str, ...]:
@@ -42,7 +27,7 @@ def read_class_names(path: Path, count: int | None, skips_background: bool) -> t
 
 def _from_lines(path: Path) -> list[str]:
     """Each line may start with its class's number, from 0 up; a number may then be left out."""
-    lines = [line.strip() for line in read_text(path).split("\n") if line.strip()]
+    lines = [line.strip() for line in read_text(path, _MOST_BYTES).split("\n") if line.strip()]
     numbered = {int(each[1]): each[2] for each in map(_NUMBERED.fullmatch, lines) if each}
     if len(numbered) < len(lines) or 0 not in numbered or max(numbered) >= 2 * len(lines):
         return lines

@@ -11,8 +11,8 @@ from pathlib import Path
 from PIL import Image
 
 from nnkiln.errors import InputError
+from nnkiln.loading import reading
 from nnkiln.samples import images
-from nnkiln.samples.source import reading
 from nnkiln.saving import replace_files
 from nnkiln.tasks import video
 from nnkiln.tasks.sources import Frame, Source

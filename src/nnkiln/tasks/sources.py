@@ -13,8 +13,8 @@ from PIL import Image
 
 from nnkiln.errors import InputError
 from nnkiln.graph import Array
+from nnkiln.loading import reading
 from nnkiln.samples import Samples, images
-from nnkiln.samples.source import reading
 from nnkiln.samples.stream import files_below
 from nnkiln.tasks import video
 

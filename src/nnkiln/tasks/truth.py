@@ -11,10 +11,9 @@ import numpy as np
 
 from nnkiln.errors import InputError
 from nnkiln.graph import Array
+from nnkiln.loading import read_json, reading
 from nnkiln.samples.labels import entries_for
 from nnkiln.samples.rows import Table
-from nnkiln.samples.source import reading
-from nnkiln.tasks.class_names import read_json
 from nnkiln.tasks.sources import Source
 
 _ROW = "A box is a class, then centre x, centre y, width and height, each from 0 to 1."

@@ -14,7 +14,7 @@ from PIL import Image
 
 from nnkiln.errors import InputError
 from nnkiln.graph import Array
-from nnkiln.samples.source import reading
+from nnkiln.loading import reading
 
 SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".h264", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4"),

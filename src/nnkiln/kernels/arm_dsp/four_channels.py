@@ -3,38 +3,30 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
-from functools import partial
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
 from nnkiln.kernels.arm_dsp.elements import INT8, Element, element_of
 from nnkiln.kernels.arm_dsp.requantizer import Clamp, emit_program, prove_requantizer
 from nnkiln.kernels.assembler import Register
-from nnkiln.kernels.contract import Declined, Kernel
-from nnkiln.kernels.nests import TileRun, tile_runs, write_taps_inside
-from nnkiln.kernels.syntax import linear
+from nnkiln.kernels.contract import Declined
+from nnkiln.kernels.nests import write_taps_inside
+from nnkiln.kernels.sliding import Sliding, WindowOp
 from nnkiln.kernels.thumb import Thumb, both_halves
 from nnkiln.kernels.unit import Routine, Unit
 from nnkiln.lowering import core
-
-WindowOp = TypeVar("WindowOp", bound=core.Windowed, covariant=True)
 
 LANES = 4
 MOST_SUMMED = 256
 """So many int8 values fit in a 16-bit lane."""
 
-_MOST_EDGES = 16
 _UNROLLED_TAPS = 10
 
 
-class FourChannels(Kernel[WindowOp]):
+class FourChannels(Sliding[WindowOp]):
     """The loops for one output pixel. A subclass says what happens at each tap."""
 
-    most_rows = 1
-    parameter: ClassVar[tuple[str, ...]] = ()
-    """A further argument of the routine, if it needs one."""
     takes_halfwords: ClassVar[bool] = False
 
     def __init__(self, step: core.Step, compact: bool) -> None:
@@ -45,12 +37,9 @@ class FourChannels(Kernel[WindowOp]):
             raise Declined("its values have 16 bits")
         if self.channels < LANES:
             raise Declined("it has fewer than four channels")
-        runs = tile_runs(self.op.window.columns, image.shape[2], [1] * step.output.shape[2])
-        if len(runs) > _MOST_EDGES:
-            raise Declined("its window meets the padding in too many ways")
+        runs = self.divide_row([1] * step.output.shape[2])
         self.prepare()
-        self._runs = [(run, self._routine(run.inside[0])) for run in runs]
-        self.stack_bytes = self._runs[0][1].stack_bytes
+        self.assemble(runs, lambda run: self._routine(run.inside[0]))
 
     def prepare(self) -> None:
         """Make what the routines need, or decline."""
@@ -74,9 +63,6 @@ class FourChannels(Kernel[WindowOp]):
     @abstractmethod
     def end(self, asm: Thumb, word: Register, output: Register) -> None:
         """Store four results, and move `output` past them."""
-
-    def argument(self, unit: Unit, inside: range) -> list[str]:
-        return []
 
     def _routine(self, inside: range) -> Routine:
         kind, nbytes = self.element.c_type, self.element.nbytes
@@ -131,31 +117,6 @@ class FourChannels(Kernel[WindowOp]):
             f"One pixel of a {rows.taps}x{columns.taps} {self.op.name.replace('_', ' ')} over "
             f"{self.channels} channels, with {len(inside)} of its columns inside the input.",
         )
-
-    def cost(self, rows: int) -> int:
-        return sum(run.count * routine.instructions for run, routine in self._runs)
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        calls = (run.write(partial(self._call, unit, run, routine)) for run, routine in self._runs)
-        return [line for lines in calls for line in lines]
-
-    def _call(
-        self,
-        unit: Unit,
-        run: TileRun,
-        routine: Routine,
-        column: Callable[[int], tuple[str, int] | int],
-    ) -> list[str]:
-        columns = self.op.window.columns
-        stride = self.step.inputs[0].strides[2] * self.element.nbytes
-        first = run.inside[0].start * columns.dilation - columns.before
-        arguments = [
-            "window",
-            linear(column(columns.stride * stride), first * stride),
-            linear("output", column(self.step.output.strides[2])),
-            *self.argument(unit, run.inside[0]),
-        ]
-        return [f"{routine.add_to(unit)}({', '.join(arguments)});"]
 
 
 class Depthwise(FourChannels[core.Depthwise]):

@@ -12,7 +12,8 @@ from nnkiln.kernels.contract import Declined
 from nnkiln.kernels.helium import float_tile
 from nnkiln.kernels.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium, load
 from nnkiln.kernels.helium.requantizer import clamp, lane_channels, octets, requantizer_for
-from nnkiln.kernels.helium.windows import Lanes, Tap, WindowOp
+from nnkiln.kernels.helium.windows import Lanes, Tap
+from nnkiln.kernels.sliding import WindowOp
 from nnkiln.kernels.unit import Unit
 from nnkiln.lowering import core
 

@@ -5,37 +5,32 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 from nnkiln.kernels.assembler import Register
-from nnkiln.kernels.contract import Declined, Kernel
+from nnkiln.kernels.contract import Declined
 from nnkiln.kernels.helium.assembler import VECTOR_BYTES, Cursor, Helium, load, store
-from nnkiln.kernels.nests import TileRun, tile_runs
+from nnkiln.kernels.nests import TileRun
+from nnkiln.kernels.sliding import Sliding, WindowOp
 from nnkiln.kernels.syntax import c_type, linear
 from nnkiln.kernels.unit import Routine, Unit
 from nnkiln.lowering import core
 
-WindowOp = TypeVar("WindowOp", bound=core.Windowed, covariant=True)
-
 Tap = Callable[[Register], None]
 """Loads one tap's values into a vector."""
 
-_MOST_EDGES = 16
 _MOST_COLUMNS = 64
 """A row's taps are written out, and a hardware loop is at most 4 KB long."""
 _UNROLLED_TAPS = 10
 
 
-class Lanes(Kernel[WindowOp]):
+class Lanes(Sliding[WindowOp]):
     """A routine computes the pixels that meet the padding alike, a block of channels at a time.
 
     Where the channels are not whole blocks, the first block overlaps the second. Where they are
     fewer than one, loads and stores are masked.
     """
 
-    most_rows = 1
-    parameter: ClassVar[tuple[str, ...]] = ()
-    """A further argument of the routine, if it needs one."""
     reads_padding: ClassVar[bool] = False
 
     def __init__(self, step: core.Step, compact: bool) -> None:
@@ -44,9 +39,7 @@ class Lanes(Kernel[WindowOp]):
         self.channels, self.dtype = image.shape[3], image.dtype
         if self.dtype.name not in ("int8", "uint8", "int16", "float32"):
             raise Declined(f"it is {self.dtype}")
-        runs = tile_runs(window.columns, image.shape[2], [1] * step.output.shape[2])
-        if len(runs) > _MOST_EDGES:
-            raise Declined("its window meets the padding in too many ways")
+        runs = self.divide_row([1] * step.output.shape[2])
         if window.columns.taps > _MOST_COLUMNS:
             raise Declined(f"its window is more than {_MOST_COLUMNS} columns wide")
 
@@ -55,8 +48,7 @@ class Lanes(Kernel[WindowOp]):
         """In one round of the loop over a window's rows."""
         self.lanes = self.prepare()
         self.lane_bytes = VECTOR_BYTES // self.lanes
-        self._runs = [(run, self._routine(run)) for run in runs]
-        self.stack_bytes = max(routine.stack_bytes for _, routine in self._runs)
+        self.assemble(runs, self._routine)
 
     @abstractmethod
     def prepare(self) -> int:
@@ -79,9 +71,6 @@ class Lanes(Kernel[WindowOp]):
 
     def next_pixel(self, asm: Helium) -> None:
         """Undo whatever a pixel's blocks did to the further argument."""
-
-    def argument(self, unit: Unit, inside: range) -> list[str]:
-        return []
 
     def block_starts(self) -> list[int]:
         last = max(self.channels - self.lanes, 0)
@@ -165,12 +154,12 @@ class Lanes(Kernel[WindowOp]):
         )
 
     def cost(self, rows: int) -> int:
-        return sum(routine.instructions for _, routine in self._runs)
+        return sum(routine.instructions for _, routine in self.routines)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         columns, lines = self.op.window.columns, []
         stride = self.step.inputs[0].strides[2] * self.dtype.itemsize
-        for run, routine in self._runs:
+        for run, routine in self.routines:
             (inside,) = run.inside
             column = columns.positions(run.first).start + self._middle(inside) * columns.dilation
             output = linear("output", run.first * self.step.output.strides[2])

@@ -4,40 +4,34 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from functools import partial
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import numpy as np
 
 from nnkiln.kernels.assembler import Register
-from nnkiln.kernels.contract import Declined, Kernel
-from nnkiln.kernels.nests import TileRun, tile_runs, tile_sizes, write_taps_inside
+from nnkiln.kernels.contract import Declined
+from nnkiln.kernels.nests import tile_runs, tile_sizes, write_taps_inside
 from nnkiln.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.kernels.scalar.machine import WORD, Cursor, Machine
 from nnkiln.kernels.scalar.weights import Coding, Reader
-from nnkiln.kernels.syntax import c_type, linear
+from nnkiln.kernels.sliding import Sliding, WindowOp
+from nnkiln.kernels.syntax import c_type
 from nnkiln.kernels.unit import Routine, Unit
 from nnkiln.lowering import core
-
-WindowOp = TypeVar("WindowOp", bound=core.Windowed, covariant=True)
 
 Use = tuple[Register, int]
 """A pixel's total, and which of the taps at hand a column is to it."""
 
-_MOST_EDGES = 16
 _UNROLLED_TAPS = 80
 """For all the pixels of a tile. Beyond this, the window's rows are a loop."""
 _MOST_ROWS_KEPT = 16
 
 
-class Sliding(Kernel[WindowOp]):
+class Columns(Sliding[WindowOp]):
     """Each input column is loaded once, for all the pixels that read it."""
 
     isa: ClassVar[InstructionSet]
-    most_rows = 1
     types: ClassVar[tuple[str, ...]] = ("int8", "uint8", "int16")
-    parameter: ClassVar[tuple[str, ...]] = ()
-    """A further argument of the routine, if it needs one."""
 
     def __init__(self, step: core.Step, compact: bool) -> None:
         super().__init__(step, compact)
@@ -50,12 +44,9 @@ class Sliding(Kernel[WindowOp]):
         """Bytes from pixel to pixel, of the input and the output."""
         columns = self.op.window.columns
         most = min(2 if compact else self.isa.window_pixels, -(-_UNROLLED_TAPS // columns.taps))
-        runs = tile_runs(columns, step.inputs[0].shape[2], self.tile_sizes(most))
-        if len(runs) > _MOST_EDGES:
-            raise Declined("its window meets the padding in too many ways")
+        runs = self.divide_row(self.tile_sizes(most))
         self.prepare()
-        self._runs = [(run, self._routine(run.inside)) for run in runs]
-        self.stack_bytes = max(routine.stack_bytes for _, routine in self._runs)
+        self.assemble(runs, lambda run: self._routine(run.inside))
 
     def tile_sizes(self, most: int) -> list[int]:
         return _even_sizes(self.step.output.shape[2], most)
@@ -91,9 +82,6 @@ class Sliding(Kernel[WindowOp]):
     @abstractmethod
     def end(self, asm: Machine, work: Sequence[Register]) -> Callable[[Register], Register]:
         """Give what turns a total into its result. There are three registers to work in."""
-
-    def argument(self, unit: Unit, inside: range) -> list[str]:
-        return []
 
     def _routine(self, inside: Sequence[range]) -> Routine:
         kind, rows = c_type(self.dtype), self.op.window.rows.taps
@@ -157,7 +145,7 @@ class Sliding(Kernel[WindowOp]):
     def _row(
         self, asm: Machine, row: Register, totals: Sequence[Register], inside: Sequence[range]
     ) -> None:
-        columns, first = self.op.window.columns, self._first_column(inside)
+        columns, first = self.op.window.columns, self.first_column(inside)
         present = {
             columns.positions(pixel)[tap] for pixel, taps in enumerate(inside) for tap in taps
         }
@@ -180,36 +168,6 @@ class Sliding(Kernel[WindowOp]):
                 else:
                     self.padding_column(asm, "value", uses[column])
 
-    def _first_column(self, inside: Sequence[range]) -> int:
-        """The leftmost that a tile loads, were it the first tile of its row."""
-        columns = self.op.window.columns
-        firsts = (columns.positions(pixel)[taps[0]] for pixel, taps in enumerate(inside) if taps)
-        return min(firsts, default=0)
-
-    def cost(self, rows: int) -> int:
-        return sum(run.count * routine.instructions for run, routine in self._runs)
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        calls = (run.write(partial(self._call, unit, run, routine)) for run, routine in self._runs)
-        return [line for lines in calls for line in lines]
-
-    def _call(
-        self,
-        unit: Unit,
-        run: TileRun,
-        routine: Routine,
-        column: Callable[[int], tuple[str, int] | int],
-    ) -> list[str]:
-        stride = self._strides[0]
-        first = self._first_column(run.inside) * stride
-        arguments = [
-            "window",
-            linear(column(self.op.window.columns.stride * stride), first),
-            linear("output", column(self.step.output.strides[2])),
-            *self.argument(unit, run.inside[0]),
-        ]
-        return [f"{routine.add_to(unit)}({', '.join(arguments)});"]
-
 
 def _even_sizes(pixels: int, most: int) -> list[int]:
     """The fewest tiles. The first and last are often edges, so they take what is left over."""
@@ -220,7 +178,7 @@ def _even_sizes(pixels: int, most: int) -> list[int]:
     return [(ends + 1) // 2, *[most] * (tiles - 2), ends // 2]
 
 
-class Depthwise(Sliding[core.Depthwise]):
+class Depthwise(Columns[core.Depthwise]):
     name = "depthwise"
     operator = core.Depthwise
     parameter = ("const uint32_t *weights",)
@@ -277,7 +235,7 @@ class Depthwise(Sliding[core.Depthwise]):
         return [unit.constant("weights", self._stream)]
 
 
-class MaxPool(Sliding[core.MaxPool]):
+class MaxPool(Columns[core.MaxPool]):
     name = "max pool"
     operator = core.MaxPool
 
@@ -297,7 +255,7 @@ class MaxPool(Sliding[core.MaxPool]):
         return result
 
 
-class AveragePool(Sliding[core.AveragePool]):
+class AveragePool(Columns[core.AveragePool]):
     """Divides by multiplying with `2**23 // count + 1`.
 
     Being a shade too large, that sends halves away from zero. It is off by at most

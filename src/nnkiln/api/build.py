@@ -1,0 +1,204 @@
+"""A compiled model: save, run, verify or profile it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Literal
+
+from numpy.typing import ArrayLike
+
+from nnkiln import compiler
+from nnkiln.api.model import Model, StrPath
+from nnkiln.compat.fastrpc import fastrpc_files
+from nnkiln.compat.layout import Layout
+from nnkiln.compat.project import project_files
+from nnkiln.compat.wrappers import Wrappers
+from nnkiln.devices import Device, open_device
+from nnkiln.devices.agent import DEFAULT_BAUD, SerialBoard, agent_files
+from nnkiln.devices.npu import check_executable
+from nnkiln.emit.grouped import GroupedProgram
+from nnkiln.emit.program import Program
+from nnkiln.errors import InputError
+from nnkiln.groups import pipeline_files, refuse_with_groups
+from nnkiln.ops.control import supplied_nodes
+from nnkiln.options import Options
+from nnkiln.profile import Profile, profile, summarize
+from nnkiln.progress import announce
+from nnkiln.report.documents import Document, build_document
+from nnkiln.report.folder import save_build
+from nnkiln.report.groups import with_groups
+from nnkiln.report.offload import with_partition
+from nnkiln.samples import Data, Numbers, Preprocessing, Resize, conform_sample, read_samples
+from nnkiln.tasks.processing import Processing, Request
+from nnkiln.toolchains import Toolchain, build_library
+from nnkiln.verify import DEFAULT_TOLERANCE, Verification, verify
+
+
+@dataclass(frozen=True)
+class Build:
+    """Generated C, and the C compiler that builds it when something must be linked or run."""
+
+    model: Model
+    options: Options
+    toolchain: Toolchain = field(repr=False)
+    program: Program = field(repr=False)
+    _layout: Layout | None = field(default=None, repr=False)
+    _processing: Processing = field(default_factory=Processing, repr=False)
+
+    @property
+    def name(self) -> str:
+        return self.program.name
+
+    @property
+    def files(self) -> Mapping[str, str]:
+        """The C sources and headers, and any linker fragment, by file name."""
+        return {**self.program.files, **self._wrappers.files}
+
+    @cached_property
+    def _wrappers(self) -> Wrappers:
+        processing = self._processing.files
+        return Wrappers(self.model.graph, self.program, self.options, self._layout, processing)
+
+    def with_processing(
+        self,
+        *,
+        preprocess: Literal["rgb888", "rgb565", "yuyv", "gray"] | None = None,
+        frame_size: tuple[int, int] | str | None = None,
+        resize: Resize | None = None,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        postprocess: Literal["classify", "detect"] | None = None,
+        decoder: str | None = None,
+        labels: StrPath | None = None,
+    ) -> Build:
+        """Give a build with more C: from a camera's frame to the input, and to classes or boxes.
+
+        `frame_size` is the width and the height. The rest is as for `nnkiln detect`.
+        """
+        asked = Request(preprocess, frame_size, resize, mean, std, postprocess, decoder, labels)
+        return replace(self, _processing=asked.write(self.name, self.model.path, self.model.graph))
+
+    def report(self, measured: Profile | None = None) -> Document:
+        """Give what `NAME.json` holds, or the same with the figures of a profile."""
+        costs = measured or summarize(self.model.graph, self.program)
+        target = self.toolchain.target
+        report = build_document(self.model.path, target, self.options, self.program, costs)
+        report = with_groups(with_partition(report, self.program.partition), self.program)
+        report |= self._wrappers.document(costs.estimated_cycles) | self._processing.document
+        return report | {"toolchain": self.toolchain.description} if measured else report
+
+    def save(
+        self,
+        folder: StrPath,
+        *,
+        lib: bool = False,
+        agent: bool = False,
+        project: bool = False,
+        fastrpc: bool = False,
+    ) -> list[Path]:
+        """Write the C and the report, and with `lib` a static library; give their paths.
+
+        `agent` adds the C that lets `open`, `verify` and `profile` use a board.
+        Only files that an earlier save made under the same name are replaced.
+        `project` adds CMake and Zephyr files, and a program that runs the self-test.
+        `fastrpc` adds the libraries and the script that put a Hexagon model on a Linux board.
+        """
+        self._refuse_groups(agent=agent, project=project, fastrpc=fastrpc)
+        compiler.check_octets(self.toolchain.target, agent=agent, project=project)
+        pipeline = {}
+        if isinstance(self.program, GroupedProgram):
+            pipeline = pipeline_files(self.program)
+            if lib and {each.target for each in self.program.groups} != {self.toolchain.target}:
+                raise InputError("--lib makes one library, so every group must be for --target")
+        library = build_library(self.name, self.files, self.toolchain) if lib else None
+        extra = agent_files(self.program, self.toolchain.target.name) if agent else {}
+        files: dict[str, str | bytes] = {
+            **self.files,
+            **extra,
+            **pipeline,
+            **self._wrappers.binaries,
+            **(fastrpc_files(self._wrappers, self.toolchain) if fastrpc else {}),
+        }
+        editable = project_files(self._wrappers, self.toolchain) if project else None
+        return save_build(Path(folder), self.report(), files, library, editable)
+
+    def open(self, *, port: str | None = None, baud: int = DEFAULT_BAUD) -> Device:
+        """Start the code: natively, on the target's emulator, or on the board at a serial port."""
+        if port is not None:
+            self._refuse_groups(port=port)
+            return SerialBoard(
+                self.program, self.toolchain, port, baud, bool(self.model.graph.state)
+            )
+        check_runnable(self)
+        return open_device(self.program, self.toolchain)
+
+    def verify(
+        self,
+        data: Data = (),
+        *,
+        mean: Numbers | None = None,
+        std: Numbers | None = None,
+        resize: Resize = "stretch",
+        count: int | None = None,
+        seed: int = 0,
+        tolerance: float = DEFAULT_TOLERANCE,
+        port: str | None = None,
+        baud: int = DEFAULT_BAUD,
+    ) -> Verification:
+        """Compare the code with the reference; the result's `passed` says whether they agree.
+
+        It runs `count` random inputs, extreme ones, and `data`: a file, a folder, or samples that
+        each have one array for each input, which become `(x - mean) / std`. A model with state
+        takes each of the three as a sequence, from its initial state.
+        """
+        check_runnable(self)
+        graph = self.model.graph
+        samples = read_samples(data, graph.inputs, Preprocessing.parse(mean, std, resize))
+        return verify(
+            graph,
+            self.program,
+            self.toolchain,
+            samples,
+            count=count,
+            seed=seed,
+            tolerance=tolerance,
+            board=None if port is None else partial(self.open, port=port, baud=baud),
+        )
+
+    def profile(
+        self, *inputs: ArrayLike, port: str | None = None, baud: int = DEFAULT_BAUD
+    ) -> Profile:
+        """Measure one run, on these inputs or else on seeded random ones."""
+        if port is None:
+            check_whole(self.model, self.name)
+        sample = conform_sample(inputs, self.model.inputs) if inputs else None
+        board = None if port is None else self.open(port=port, baud=baud)
+        return profile(self.model.graph, self.program, self.toolchain, sample, board)
+
+    def trade_offs(self) -> tuple[compiler.TradeOff, ...]:
+        """List plans, fastest first, by their `ram_bytes` and estimated `instructions`."""
+        self._refuse_groups(trade_offs=True)
+        announce("Comparing plans")
+        graph = (self.program.partition or self.model).graph
+        return compiler.trade_offs(graph, self.toolchain.target, self.options)
+
+    def _refuse_groups(self, **asked: object) -> None:
+        if isinstance(self.program, GroupedProgram):
+            refuse_with_groups(**asked)
+
+
+def check_runnable(build: Build) -> None:
+    check_whole(build.model, build.name)
+    check_executable(build.program, build.model.path)
+
+
+def check_whole(model: Model, name: str) -> None:
+    for op, node in supplied_nodes(model.graph):
+        raise InputError(
+            f"{model.path} cannot be run without your C for {op.code!r}",
+            f"Layer {node.layers[-1]} calls {name}_{op.function}, which only you have.",
+            "Check the parts on either side of it with --cut-outputs and --cut-inputs.",
+        )

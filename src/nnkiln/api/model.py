@@ -1,0 +1,62 @@
+"""A model, as read from a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from nnkiln.formats import read_model
+from nnkiln.formats.selection import Lengths, Selection, names, parse_shape
+from nnkiln.graph import Graph, Shape, Tensor
+from nnkiln.progress import announce
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Model:
+    path: Path
+    graph: Graph = field(repr=False)
+
+    @property
+    def inputs(self) -> tuple[Tensor, ...]:
+        """Each has a `name`, `shape`, `dtype`, `scale` and `zero_point`."""
+        return self.graph.inputs
+
+    @property
+    def outputs(self) -> tuple[Tensor, ...]:
+        return self.graph.outputs
+
+    @property
+    def notices(self) -> tuple[str, ...]:
+        """What was assumed in reading the file, such as the lengths of an open shape."""
+        return self.graph.notices
+
+
+def load(
+    path: StrPath,
+    *,
+    input_shape: Lengths | Mapping[str, Lengths] | None = None,
+    cut_inputs: Iterable[str] | str = (),
+    cut_outputs: Iterable[str] | str = (),
+    custom_ops: Iterable[str] | str = (),
+    state: Mapping[str, str] | None = None,
+) -> Model:
+    """Read a model file, or raise InputError saying why it cannot be used.
+
+    `input_shape` fixes open lengths: those of the only input, or of several by name. `cut_inputs`
+    and `cut_outputs` name tensors between which to take part of the model. `custom_ops` names
+    custom operators that you will write in C; the generated header declares their functions.
+    `state` maps outputs to the inputs that they feed on the next run; both then stay in the arena.
+    """
+    shapes: dict[str | None, Shape] = {}
+    if isinstance(input_shape, Mapping):
+        shapes = {name: parse_shape(lengths) for name, lengths in input_shape.items()}
+    elif input_shape is not None:
+        shapes = {None: parse_shape(input_shape)}
+    cuts = names(cut_inputs), names(cut_outputs)
+    selection = Selection(shapes, *cuts, names(custom_ops), dict(state or {}))
+    announce(f"Reading {Path(path).name}")
+    return Model(Path(path), read_model(Path(path), selection))

@@ -1,0 +1,76 @@
+"""The options that say how to read a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import nnkiln
+from nnkiln.errors import InputError
+
+ModelPath = Annotated[
+    Path, typer.Argument(metavar="MODEL", help="A .tflite, .onnx or frozen .pb file.")
+]
+
+
+def load_model(
+    model: ModelPath,
+    input_shape: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]SHAPE",
+            help="Fix an input's open lengths, as in 1,17,19,3. Repeat it for several inputs.",
+        ),
+    ] = None,
+    cut_inputs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TENSORS", help="Start from these tensors: names, with commas."),
+    ] = None,
+    cut_outputs: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TENSORS", help="End at these tensors: names, with commas."),
+    ] = None,
+    state: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="OUTPUT=INPUT",
+            help="Keep an output in the arena, as an input of the next run. Repeat it for several.",
+        ),
+    ] = None,
+    custom_op: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="Call your own C for this custom operator. See the header."
+        ),
+    ] = None,
+) -> "nnkiln.Model":
+    return nnkiln.load(
+        model,
+        input_shape=_split_shapes(input_shape or []),
+        cut_inputs=cut_inputs or (),
+        cut_outputs=cut_outputs or (),
+        custom_ops=custom_op or (),
+        state=_split_state(state or []),
+    )
+
+
+def _split_state(texts: list[str]) -> dict[str, str]:
+    pairs = {output: name for output, _, name in (text.partition("=") for text in texts)}
+    if not all((*pairs, *pairs.values())) or len(pairs) < len(texts):
+        raise InputError(
+            "each --state needs its own output and an input",
+            "Write it as --state OUTPUT=INPUT. `nnkiln inspect` lists the names.",
+        )
+    return pairs
+
+
+def _split_shapes(texts: list[str]) -> str | dict[str, str]:
+    if len(texts) == 1 and "=" not in texts[0]:
+        return texts[0]
+    shapes = {name: lengths for name, _, lengths in (text.rpartition("=") for text in texts)}
+    if "" in shapes or len(shapes) < len(texts):
+        raise InputError(
+            "each --input-shape needs its own input's name",
+            "For example: --input-shape image=1,17,19,3 --input-shape sizes=1,2",
+        )
+    return shapes
