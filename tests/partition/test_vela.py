@@ -158,6 +158,13 @@ def test_a_bad_option_is_named(options, message):
         nnkiln.compile(load_built(chain()), "cortex-m33", **{"npu": U55} | options)
 
 
+def test_operands_wider_than_a_byte_are_found_in_the_workspace():
+    b = Builder(seed=3)
+    y = b.conv(b.quantize(b.input((1, 4, 4, 3), dtype="int16", scale=1e-4, zero_point=0)), 4)
+    wide = [b.quantize(y, dtype="int16", scale=y.scale / n, zero_point=0) for n in (50, 90)]
+    assert_compiled_agrees(b, *wide, target="cortex-m33", npu=U55)
+
+
 def test_a_missing_vela_names_the_install_command(monkeypatch):
     monkeypatch.setattr("nnkiln.partition.vela._PACKAGE", "not-installed")
     with pytest.raises(InputError, match=r'pip install "nnkiln\[npu\]"'):

@@ -89,6 +89,18 @@ def test_memories_too_small_for_a_plane_are_met_by_fusing():
     assert all(0 < region.size <= 2048 for region in build.program.regions)
 
 
+def test_a_memory_is_not_overfilled_by_rounding_up_its_size():
+    b = Builder()
+    graph, target = b.graph(chain(b, 2)), find_target("cortex-m4")
+
+    def fast_bytes(capacity):
+        options = Options(memories=(Memory("dtcm", capacity), Memory("sram", 65536)))
+        return make_planner(graph, target, options).fastest.regions[0].size
+
+    full = fast_bytes(1024)
+    assert all(fast_bytes(capacity) <= capacity for capacity in range(full - 3, full))
+
+
 def test_memories_that_nothing_fits_are_named():
     with pytest.raises(CheckError, match=r"does not fit in dtcm \(.*\) and sram"):
         compiled(memories={"dtcm": 512, "sram": 512})

@@ -157,15 +157,13 @@ class Draws:
             x = b.input((self.pick(1, 1, 1, 1, 2), *size, self.between(1, 6)))
         made, outputs = [x], []
         for _ in range(layers):
-            made.append(
-                self._layer(made[-1] if self.pick(*[True] * 5, False) else self.pick(*made))
-            )
+            made.append(self.layer(made[-1] if self.pick(*[True] * 5, False) else self.pick(*made)))
             if self.pick(True, *[False] * 7):
                 outputs.append(made[-1])
         last = self.pick(made[-1], b.mean(made[-1], (1, 2), keep_dims=True))
         return tuple(dict.fromkeys([last, *outputs]))
 
-    def _layer(self, x):
+    def layer(self, x):
         b, channels = self.builder, self.pick(4, 6, 8, 13, 24)
         window = {
             "kernel": self.pick(3, 3, (2, 1), (5, 3), 1),

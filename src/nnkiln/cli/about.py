@@ -10,12 +10,13 @@ from typing import TYPE_CHECKING
 import nnkiln
 from nnkiln.cli.output import Json, present, working
 from nnkiln.errors import CheckError, NnkilnError
+from nnkiln.extras import EXTRAS, install_command
 from nnkiln.targets import all_targets, find_target
 
 if TYPE_CHECKING:
     from nnkiln.report.documents import Document
 
-_PACKAGES = ("numpy", "ai-edge-litert", "ziglang", "unicorn", "capstone", "pyelftools")
+_PACKAGES = ("numpy", "ai-edge-litert", "onnx", "ziglang", "unicorn", "capstone", "pyelftools")
 _OPTIONAL_COMPILERS = {
     "arm-none-eabi-gcc": "cortex-m4",
     "gcc": "host",
@@ -62,7 +63,10 @@ def doctor(as_json: Json = False) -> None:
             _check(program, partial(_find_emulator, program), required=False)
             for program in sorted({each.qemu.program for each in all_targets() if each.qemu})
         ]
-        checks.append(_check("pyserial", _find_pyserial, required=False))
+        checks += [
+            _check(extra.package, partial(_find_extra, name), required=False)
+            for name, extra in EXTRAS.items()
+        ]
         checks += [
             _check(name, partial(_find_compiler, name), required=False)
             for name in _OPTIONAL_COMPILERS
@@ -118,11 +122,12 @@ def _find_emulator(program: str) -> str:
     return f"{version.splitlines()[0]}, for {', '.join(users)}"
 
 
-def _find_pyserial() -> str:
+def _find_extra(name: str) -> str:
+    package, use = EXTRAS[name]
     try:
-        return metadata.version("pyserial")
+        return metadata.version(package)
     except metadata.PackageNotFoundError:
-        raise CheckError('not found; only --port needs it: pip install "nnkiln[serial]"') from None
+        raise CheckError(f"not found; for {use}: {install_command(name)}") from None
 
 
 def _find_compiler(name: str) -> str:

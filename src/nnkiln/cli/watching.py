@@ -161,7 +161,7 @@ def _run(
                 yield frame, [answer for answer in best if answer.score >= least]
             elif task.decoder:
                 boxes = detections(task.decoder, outputs, least, asked.iou, asked.top)
-                yield frame, [in_picture(box, placement, frame.picture.size) for box in boxes]
+                yield frame, [in_picture(box, placement, frame.size) for box in boxes]
 
 
 @contextmanager

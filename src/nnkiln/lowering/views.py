@@ -69,14 +69,16 @@ class View:
     offset: int
     shape: Shape
     strides: Shape
+    kind: np.dtype[Any] | None = None
+    """Its own type, in a buffer that holds values of several: an NPU's workspace."""
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.buffer.dtype
+        return self.buffer.dtype if self.kind is None else self.kind
 
     @property
     def itemsize(self) -> int:
-        return self.buffer.itemsize
+        return max(self.dtype.itemsize, self.buffer.word_bytes)
 
     @property
     def size(self) -> int:
@@ -128,7 +130,7 @@ class View:
         shape, strides = list(self.shape), list(self.strides)
         offset = self.offset + begin * strides[axis]
         shape[axis], strides[axis] = length, strides[axis] * (step if length > 1 else 1)
-        return View(self.buffer, offset, tuple(shape), tuple(strides))
+        return replace(self, offset=offset, shape=tuple(shape), strides=tuple(strides))
 
     def expand(self, axis: int, length: int = 1) -> View:
         """Insert an axis along which the view repeats."""

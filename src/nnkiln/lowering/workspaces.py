@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -14,17 +13,6 @@ from nnkiln.lowering.views import Buffer, View
 from nnkiln.ops.offloaded import EthosU
 
 _LINE_BYTES = 32
-
-
-@dataclass(frozen=True)
-class _Resident(View):
-    """A view into a workspace, which holds values of several types."""
-
-    kind: np.dtype[Any]
-
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.kind
 
 
 def place_workspaces(graph: core.CoreGraph) -> core.CoreGraph:
@@ -60,7 +48,7 @@ def _placed(graph: core.CoreGraph, position: int, op: EthosU) -> core.CoreGraph:
 
     def within(view: View, offset: int) -> View:
         start = view.offset + offset // view.dtype.itemsize
-        return _Resident(workspace, start, view.shape, view.strides, view.dtype)
+        return View(workspace, start, view.shape, view.strides, view.dtype)
 
     def settle(views: Sequence[View], offsets: Sequence[int]) -> Mapping[View, View]:
         """Give each operand's place, with the operand as the other steps will know it."""
@@ -97,7 +85,7 @@ def _near(
 
     `steps` lead away from the job, and `ends` are alive beyond the last of them.
     """
-    buffers = {view.buffer for view in operands if not isinstance(view, _Resident)}
+    buffers = {view.buffer for view in operands if view.kind is None}
     for count, step in enumerate(steps):
         if isinstance(step.op, EthosUJob) or not buffers & _buffers([step]):
             buffers -= {*_buffers(steps[count:]), *ends}

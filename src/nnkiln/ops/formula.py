@@ -234,7 +234,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "cos": _precisely(np.cos),
     "tanh": _precisely(np.tanh),
     "logistic": _precisely(lambda a: 1 / (1 + np.exp(-a))),
-    "erf": np.vectorize(math.erf, otypes=[float]),
+    "erfc": np.vectorize(math.erfc, otypes=[float]),
     "pow": _precisely(np.power),
     "total": lambda a: a.sum(-1, float if a.dtype.kind == "f" else a.dtype, keepdims=True),
     "product": lambda a: a.prod(-1, a.dtype, keepdims=True),

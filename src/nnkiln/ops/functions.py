@@ -78,9 +78,10 @@ def _negated(a: Term) -> Term:
 
 
 def _gelu(x: Term, approximate: float) -> Term:
+    """The operations are in the reference's order, so that tables made from it round alike."""
     if approximate:
-        return x * 0.5 * (apply("tanh", x * (x * x * 0.044715 + 1) * math.sqrt(2 / math.pi)) + 1)
-    return x * 0.5 * (apply("erf", x * math.sqrt(0.5)) + 1)
+        return x * 0.5 * (apply("tanh", (x + x * 0.044715 * x * x) * math.sqrt(2 / math.pi)) + 1)
+    return x * 0.5 * apply("erfc", x * -math.sqrt(0.5))
 
 
 def _squared_difference(a: Term, b: Term) -> Term:

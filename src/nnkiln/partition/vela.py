@@ -12,6 +12,7 @@ from importlib import metadata
 from pathlib import Path
 
 from nnkiln.errors import InputError
+from nnkiln.extras import EXTRAS, missing
 from nnkiln.formats.reading import explaining
 from nnkiln.formats.tflite.container import Container
 from nnkiln.formats.tflite.offloaded import ETHOS_U
@@ -24,7 +25,7 @@ from nnkiln.partition.outcome import Part, Refusal
 from nnkiln.partition.rules import rules_of
 from nnkiln.targets.npus import Npu
 
-_PACKAGE = "ethos-u-vela"
+_PACKAGE = EXTRAS["npu"].package
 _ARM_CONFIG = "Arm/vela.ini"
 _LARGEST_CONFIGURATION = 1 << 20
 _OUR_RAM = 512
@@ -33,13 +34,11 @@ _OUR_RAM = 512
 _WARNING = re.compile(r"^Warning \(supported operators\).*ofm: '(.*)'\nReason: (.*)\n(.*)", re.M)
 
 
-def require_vela(why: str) -> metadata.Distribution:
+def require_vela() -> metadata.Distribution:
     try:
         return metadata.distribution(_PACKAGE)
     except metadata.PackageNotFoundError:
-        raise InputError(
-            "Arm's Vela compiler is not installed", why, 'Install it: pip install "nnkiln[npu]"'
-        ) from None
+        raise missing("npu") from None
 
 
 class Vela:
@@ -49,7 +48,7 @@ class Vela:
 
     def __init__(self, npu: Npu, options: Options) -> None:
         self._npu = npu
-        package = require_vela(f"It compiles layers for {npu.name}.")
+        package = require_vela()
         arm = _sections(Path(str(package.locate_file(f"ethosu/config_files/{_ARM_CONFIG}"))))[1]
         self._config, own = (
             _sections(Path(options.vela_config)) if options.vela_config else ("", [])

@@ -29,7 +29,7 @@ class JsonAnswers:
     def add(self, frame: Frame, answers: Sequence[Answer]) -> None:
         entry: Document = {"source": str(frame.source.path), "index": frame.index}
         if frame.source.kind != "samples":
-            entry |= {"width": frame.picture.width, "height": frame.picture.height}
+            entry |= dict(zip(("width", "height"), frame.size, strict=True))
         key = "detections" if isinstance(self._task.decoder, Detector) else "classes"
         entry[key] = [self._described(answer) for answer in answers]
         print(f"{self._opening or ','}\n    {json.dumps(entry)}", end="", flush=True)

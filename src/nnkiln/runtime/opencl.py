@@ -10,17 +10,16 @@ from functools import cache
 from typing import Any
 
 from nnkiln.emit.opencl import OpenClProgram
-from nnkiln.errors import CheckError, InputError
+from nnkiln.errors import CheckError
+from nnkiln.extras import missing
 from nnkiln.runtime.engines import Frame
 
 
 def _pyopencl() -> Any:
     try:
         return importlib.import_module("pyopencl")
-    except ImportError as error:
-        raise InputError(
-            "OpenCL needs pyopencl", "Install it, in nnkiln's folder, with: pip install '.[opencl]'"
-        ) from error
+    except ImportError:
+        raise missing("opencl") from None
 
 
 @cache

@@ -147,13 +147,15 @@ class Planner:
             frozenset(buffer for buffer in given if lifetimes.last[buffer] < 0),
             [self._conflicts[candidate.group] for candidate in cover],
         )
-        placement, numbers = place_in_regions(problem, [m.capacity for m in self._memories])
         blocks = [*problem.given, *(block for group in problem.groups for block in group.new)]
+        alignment = max((block.alignment for block in blocks), default=WORD)
+        # A region's size is rounded up to this, so only whole multiples are of use.
+        capacities = [m.capacity // alignment * alignment for m in self._memories]
+        placement, numbers = place_in_regions(problem, capacities)
         places = {
             b.owner: Place(numbers[b.owner], placement.offsets[b.owner], b.size if b.ring else None)
             for b in blocks
         }
-        alignment = max((block.alignment for block in blocks), default=WORD)
         names = [memory.name for memory in self._memories] or ["arena"]
         regions = tuple(
             Region(name, size + -size % alignment, alignment)

@@ -14,6 +14,7 @@ from nnkiln.graph import Array, Graph, Tensor
 from nnkiln.samples import Numbers, Preprocessing
 from nnkiln.samples.images import Layout, Placement, describe_preprocessing, fit_image, image_input
 from nnkiln.samples.values import wanted
+from nnkiln.tasks.resizer import resizer_for
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,22 @@ class Feeding:
         guessed = not (self.origin or self.preprocessing.normalizes)
         return self.description + "; see --mean and --std" * guessed
 
-    def feed(self, image: Image.Image) -> tuple[Array, Placement]:
-        """Equal to `image_input`, but fast enough for video: it looks the levels up."""
-        left, top = (int(length * (1 - self.centre) / 2) for length in image.size)
-        if left or top:
-            image = image.crop((left, top, image.width - left, image.height - top))
-        fitted, placement = fit_image(image, self.layout, self.preprocessing.resize)
-        bands = fitted.split() if self.layout.channels > 1 else [fitted.convert("L")]
-        planes = [row.take(np.asarray(band)) for row, band in zip(self.levels, bands, strict=True)]
+    def feed(self, image: Image.Image | Array) -> tuple[Array, Placement]:
+        """Equal to `image_input`, but fast enough for video, whose frames are arrays of BGR."""
+        width, height = image.size if isinstance(image, Image.Image) else image.shape[1::-1]
+        left, top = (int(length * (1 - self.centre) / 2) for length in (width, height))
+        if isinstance(image, Image.Image):
+            middle = image.crop((left, top, width - left, height - top)) if left or top else image
+            fitted, placement = fit_image(middle, self.layout, self.preprocessing.resize)
+            pixels = np.asarray(fitted)
+        else:
+            size = width - 2 * left, height - 2 * top
+            resizer = resizer_for(size, self.layout, self.preprocessing.resize)
+            pixels = resizer.fit(image[top : height - top, left : width - left])
+            placement = resizer.placement
+        if self.layout.channels == 1:
+            pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+        planes = [row.take(pixels[..., channel]) for channel, row in enumerate(self.levels)]
         stored = np.stack(planes, 0 if self.planar else -1).reshape(self.tensor.shape)
         (scale_x, scale_y), (x, y) = placement.scale, placement.offset
         return stored, Placement(placement.scale, (x - left * scale_x, y - top * scale_y))

@@ -31,7 +31,7 @@ def run_frames(
     def prepare(frame: Frame) -> _Prepared:
         if frame.source.kind == "samples":
             return frame, np.asarray(frame.content), _AS_IT_IS
-        return frame, *feeding.feed(frame.picture)
+        return frame, *feeding.feed(frame.content)
 
     def inputs(pool: ThreadPoolExecutor) -> Iterator[Array]:
         for future in _ahead(pool.submit(prepare, frame) for frame in frames):

@@ -81,7 +81,7 @@ class Matches:
     def add(self, frame: Frame, answers: Sequence[Answer]) -> None:
         table = self._boxes[frame.source]
         classes = table[:, 0].astype(int) + self._offset
-        boxes = table[:, 1:] * (frame.picture.size * 2)
+        boxes = table[:, 1:] * (frame.size * 2)
         limit = (self._task.decoder and self._task.decoder.class_count) or len(self._task.labels)
         free = (classes >= 0) & (classes < (limit or np.inf))
         self._true.update(classes[free].tolist())

@@ -45,6 +45,11 @@ class Frame:
     """A picture, a video's pixels, or the input itself."""
     rate: float = 0.0
 
+    @property
+    def size(self) -> tuple[int, int]:
+        content = self.content
+        return content.size if isinstance(content, Image.Image) else content.shape[1::-1]
+
     @cached_property
     def picture(self) -> Image.Image:
         content = self.content

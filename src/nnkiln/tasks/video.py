@@ -13,6 +13,7 @@ import numpy as np
 from PIL import Image
 
 from nnkiln.errors import InputError
+from nnkiln.extras import missing
 from nnkiln.graph import Array
 from nnkiln.loading import reading
 
@@ -35,9 +36,7 @@ def opencv() -> Any:
     try:
         import cv2
     except ImportError:
-        raise InputError(
-            "video and cameras need OpenCV", "Install it with: pip install 'nnkiln[video]'"
-        ) from None
+        raise missing("video") from None
     return cv2
 
 

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from enum import IntEnum
 
 from nnkiln.errors import InputError
+from nnkiln.extras import missing
 
 VERSION = 1
 CHUNK_BYTES = 128
@@ -66,10 +67,8 @@ class Link:
             raise InputError(f"the baud rate must be above zero, not {baud}")
         try:
             import serial
-        except ImportError as error:
-            raise InputError(
-                "--port needs pyserial, which is not installed", 'pip install "nnkiln[serial]"'
-            ) from error
+        except ImportError:
+            raise missing("serial") from None
         self.port = port
         self.repeats = 0
         self._interval = _REPEAT_SECONDS + 10 * 2 * FRAME_BYTES / baud

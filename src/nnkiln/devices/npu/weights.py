@@ -26,7 +26,7 @@ def decompress(streams: Iterable[bytes]) -> dict[bytes, Array]:
     distinct = list(dict.fromkeys(streams))
     if not distinct:
         return {}
-    require_vela("The simulator needs Vela's weight decoder.")
+    require_vela()
     records = b"".join(len(stream).to_bytes(4, "little") + stream for stream in distinct)
     with resources.as_file(resources.files(__package__) / "decoder.py") as script:
         try:

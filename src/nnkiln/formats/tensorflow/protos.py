@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import InputError
+from nnkiln.extras import missing
 from nnkiln.formats.limits import MAX_TENSORS, check_limit, check_shape
 from nnkiln.formats.network.nodes import DType
 from nnkiln.formats.reading import UnsupportedError, quoted
@@ -119,10 +119,7 @@ def parse(data: bytes, source: str) -> list[StoredNode]:
         from google.protobuf.message import DecodeError
         from tensorboard.compat.proto.graph_pb2 import GraphDef
     except ImportError:
-        raise InputError(
-            f"{source} is a TensorFlow graph, which needs the tf extra",
-            'Install it with: pip install "nnkiln[tf]". That does not install TensorFlow.',
-        ) from None
+        raise missing("tf") from None
     try:
         graph = GraphDef.FromString(data)
     except DecodeError:

@@ -43,7 +43,7 @@ _CALLS = {
     "cos": _Call("sine_f32", 70, more=("1",)),
     "tanh": _Call("tanh_f32", 70, ("exp_f32",)),
     "logistic": _Call("logistic_f32", 60, ("exp_f32",)),
-    "erf": _Call("erf_f32", 85, ("exp_f32",)),
+    "erfc": _Call("erfc_f32", 85, ("exp_f32",)),
     "pow": _Call("pow_f32", 115, ("exp_f32", "log_f32", "floor_f32")),
 }
 _PREFIXES = {"negate": "-", "!": "!"}
