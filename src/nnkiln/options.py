@@ -1,4 +1,4 @@
-"""What the user chooses about a compilation, apart from the target."""
+"""What the user chooses, apart from the target. The command line imports it before NumPy."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,6 +7,15 @@ from typing import Literal
 from nnkiln.errors import InputError
 
 Goal = Literal["speed", "ram", "flash"]
+FloatAbi = Literal["hard", "softfp", "soft"]
+Compat = Literal["ll_aton"]
+Resize = Literal["stretch", "crop", "letterbox"]
+PixelFormat = Literal["rgb888", "rgb565", "yuyv", "gray"]
+TaskKind = Literal["classify", "detect"]
+Estimator = Literal["mse", "minmax", "percentile"]
+ActivationType = Literal["int8", "int16"]
+WeightType = Literal["int8", "int4"]
+EdgeType = Literal["int8", "uint8", "int16", "float"]
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Options:
     """The path of the user's own file."""
     vela_system_config: str | None = None
     vela_memory_mode: str | None = None
-    compat: Literal["ll_aton"] | None = None
+    compat: Compat | None = None
     """A vendor's run-time interface, to write over ours."""
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 from nnkiln import compiler
-from nnkiln.cli import main
 from tests.support.builder import Builder
 from tests.support.oracles import tflite_micro
 
@@ -24,18 +23,6 @@ def builder(tmp_path, monkeypatch):
     b.dense(b.conv(b.input((1, 8, 8, 2)), 4, name=ODD_NAME), 3)
     Path(MODEL).write_bytes(b.tflite())
     return b
-
-
-@pytest.fixture
-def nnkiln(capsys):
-    def invoke(*arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(list(arguments))
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return invoke
 
 
 @pytest.mark.parametrize(

@@ -3,27 +3,21 @@ import json
 import pytest
 
 from nnkiln import targets
-from nnkiln.cli import main
 from tests.support.builder import Builder
 
 BOTH = ("--target", "cortex-m4", "-t", "cortex-m0")
 
 
 @pytest.fixture
-def nnkiln(tmp_path, monkeypatch, capsys):
+def nnkiln(nnkiln, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     b = Builder(seed=4)
     b.dense(b.conv(b.input((1, 8, 8, 2)), 4), 3)
     (tmp_path / "m.tflite").write_bytes(b.tflite())
 
-    def invoke(command, *arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main([command, "m.tflite", *arguments])
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return invoke
+    return lambda command, *arguments, status=0: nnkiln(
+        command, "m.tflite", *arguments, status=status
+    )
 
 
 def test_each_column_is_what_its_target_gives_alone(nnkiln):

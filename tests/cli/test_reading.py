@@ -4,13 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnkiln.cli import main
 from tests.support.stateful import assign, binary, read
 from tests.support.stored import StoredModel
 
 
 @pytest.fixture
-def nnkiln(capsys, tmp_path, monkeypatch):
+def nnkiln(nnkiln, tmp_path, monkeypatch):
     """Run a command on a model that adds up its inputs from run to run, and squares the sum."""
     monkeypatch.chdir(tmp_path)
     stored = StoredModel()
@@ -22,14 +21,9 @@ def nnkiln(capsys, tmp_path, monkeypatch):
     g.outputs = [binary(g, "MUL", total, total)]
     Path("net.tflite").write_bytes(stored.tflite())
 
-    def invoke(command, *arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main([command, "net.tflite", *arguments])
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return invoke
+    return lambda command, *arguments, status=0: nnkiln(
+        command, "net.tflite", *arguments, status=status
+    )
 
 
 def test_a_notice_goes_to_standard_error(nnkiln):

@@ -34,18 +34,6 @@ def folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def nnkiln(capsys):
-    def invoke(*arguments, status=0):
-        with pytest.raises(SystemExit) as stop:
-            main(list(arguments))
-        printed = capsys.readouterr()
-        assert stop.value.code == status, printed.err
-        return printed
-
-    return invoke
-
-
-@pytest.fixture
 def cv2():
     return pytest.importorskip("cv2")
 

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal
 
 from numpy.typing import ArrayLike
 
@@ -24,14 +23,14 @@ from nnkiln.emit.program import Program
 from nnkiln.errors import InputError
 from nnkiln.groups import pipeline_files, refuse_with_groups
 from nnkiln.ops.control import supplied_nodes
-from nnkiln.options import Options
+from nnkiln.options import Options, PixelFormat, Resize, TaskKind
 from nnkiln.profile import Profile, profile, summarize
 from nnkiln.progress import announce
 from nnkiln.report.documents import Document, build_document
 from nnkiln.report.folder import save_build
 from nnkiln.report.groups import with_groups
 from nnkiln.report.offload import with_partition
-from nnkiln.samples import Data, Numbers, Preprocessing, Resize, conform_sample, read_samples
+from nnkiln.samples import Data, Numbers, Preprocessing, conform_sample, read_samples
 from nnkiln.tasks.processing import Processing, Request
 from nnkiln.toolchains import Toolchain, build_library
 from nnkiln.verify import DEFAULT_TOLERANCE, Verification, verify
@@ -65,12 +64,12 @@ class Build:
     def with_processing(
         self,
         *,
-        preprocess: Literal["rgb888", "rgb565", "yuyv", "gray"] | None = None,
+        preprocess: PixelFormat | None = None,
         frame_size: tuple[int, int] | str | None = None,
         resize: Resize | None = None,
         mean: Numbers | None = None,
         std: Numbers | None = None,
-        postprocess: Literal["classify", "detect"] | None = None,
+        postprocess: TaskKind | None = None,
         decoder: str | None = None,
         labels: StrPath | None = None,
     ) -> Build:

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Literal, get_args
+from typing import get_args
 
 from nnkiln import compiler
 from nnkiln.api.build import Build
@@ -20,12 +20,12 @@ from nnkiln.compat.tvmc.request import read_request
 from nnkiln.errors import CheckError, InputError
 from nnkiln.groups import Groups, compile_groups, refuse_with_groups
 from nnkiln.names import check_memory_names, check_model_name, suggest_name
-from nnkiln.options import Goal, Memory, Options
+from nnkiln.options import Compat, FloatAbi, Goal, Memory, Options
 from nnkiln.progress import announce
 from nnkiln.sizes import parse_size
 from nnkiln.streaming import over_window
 from nnkiln.targets.npus import find_npu
-from nnkiln.toolchains import FloatAbi, find_toolchain
+from nnkiln.toolchains import find_toolchain
 from nnkiln.toolchains.commands import split_words
 
 
@@ -47,7 +47,7 @@ def compile(
     separate_io: bool = False,
     weights_file: bool = False,
     self_test: bool = False,
-    compat: Literal["ll_aton"] | None = None,
+    compat: Compat | None = None,
     npu: str | None = None,
     npu_flags: str | Sequence[str] = (),
     vela_config: StrPath | None = None,

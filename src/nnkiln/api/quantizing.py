@@ -9,11 +9,12 @@ from numpy.typing import ArrayLike
 
 from nnkiln.api.model import Model, StrPath
 from nnkiln.errors import InputError
+from nnkiln.options import ActivationType, EdgeType, Estimator, Resize, WeightType
 from nnkiln.quantizer import Outcome, check_destination, quantize_graph
-from nnkiln.quantizer.settings import ActivationType, EdgeType, Estimator, Settings, WeightType
+from nnkiln.quantizer.settings import Settings
 from nnkiln.report.documents import Document
 from nnkiln.report.quantization import quantization_document
-from nnkiln.samples import Data, Numbers, Preprocessing, Resize, read_samples
+from nnkiln.samples import Data, Numbers, Preprocessing, read_samples
 from nnkiln.samples.labels import read_labels
 from nnkiln.saving import replace_files
 

@@ -1,30 +1,18 @@
 """The options that every command that compiles takes."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated
 
 import typer
 
 import nnkiln
 from nnkiln.errors import InputError
+from nnkiln.options import Compat, FloatAbi, Goal
 
 Npu = Annotated[
     str | None,
     typer.Option(metavar="NAME", help="Offload to this NPU; the target takes the other layers."),
 ]
-
-
-class _Goal(StrEnum):
-    SPEED = "speed"
-    RAM = "ram"
-    FLASH = "flash"
-
-
-class _FloatAbi(StrEnum):
-    HARD = "hard"
-    SOFTFP = "softfp"
-    SOFT = "soft"
 
 
 def build_model(
@@ -42,7 +30,7 @@ def build_model(
             help="The prefix of every file and C symbol. By default, from the model's file name.",
         ),
     ] = None,
-    optimize: Annotated[_Goal, typer.Option(help="What to spend least of.")] = _Goal.SPEED,
+    optimize: Annotated[Goal, typer.Option(help="What to spend least of.")] = "speed",
     ram_budget: Annotated[
         str | None,
         typer.Option(
@@ -106,8 +94,8 @@ def build_model(
         bool, typer.Option("--self-test", help="Add NAME_self_test, a known-answer check.")
     ] = False,
     compat: Annotated[
-        str | None,
-        typer.Option(metavar="ll_aton", help="Add ST's LL_ATON calls, which run on the CPU."),
+        Compat | None,
+        typer.Option(help="Add ST's LL_ATON calls, which run on the CPU."),
     ] = None,
     npu: Npu = None,
     npu_flags: Annotated[
@@ -129,7 +117,7 @@ def build_model(
         typer.Option(metavar="COMPILER", help="Build with this GCC or Clang, not the bundled zig."),
     ] = None,
     float_abi: Annotated[
-        _FloatAbi | None, typer.Option(help="Your firmware's -mfloat-abi. By default, hard.")
+        FloatAbi | None, typer.Option(help="Your firmware's -mfloat-abi. By default, hard.")
     ] = None,
     cflags: Annotated[
         list[str] | None,
@@ -143,7 +131,7 @@ def build_model(
         target,
         board=board,
         name=name,
-        optimize=cast(Any, optimize.value),
+        optimize=optimize,
         ram_budget=ram_budget,
         memories=[_split_memory(text) for text in memory or ()],
         iso_c=iso_c,
@@ -155,14 +143,14 @@ def build_model(
         separate_io=separate_io,
         weights_file=weights_file,
         self_test=self_test,
-        compat=cast(Any, compat),
+        compat=compat,
         npu=npu,
         npu_flags=" ".join(npu_flags or ()),
         vela_config=vela_config,
         vela_system_config=vela_system_config,
         vela_memory_mode=vela_memory_mode,
         cc=cc,
-        float_abi=cast(Any, float_abi and float_abi.value),
+        float_abi=float_abi,
         cflags=" ".join(cflags or ()),
     )
 

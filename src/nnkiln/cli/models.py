@@ -2,7 +2,7 @@
 
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -21,7 +21,7 @@ from nnkiln.cli.output import (
     working,
 )
 from nnkiln.cli.port import DEFAULT_BAUD, Baud, Port
-from nnkiln.cli.samples import SAMPLES_HELP, Mean, Resize, Resizing, Std, open_samples
+from nnkiln.cli.samples import SAMPLES_HELP, Mean, Resizing, Std, open_samples
 from nnkiln.errors import InputError
 from nnkiln.progress import announce, counted
 
@@ -104,12 +104,12 @@ def compile(
     from nnkiln.report.vision import show_processing
 
     build = build.with_processing(
-        preprocess=cast(Any, preprocess),
+        preprocess=preprocess,
         frame_size=frame_size,
-        resize=cast(Any, resize and resize.value),
+        resize=resize,
         mean=mean,
         std=std,
-        postprocess=cast(Any, postprocess),
+        postprocess=postprocess,
         decoder=decoder,
         labels=labels,
     )
@@ -145,7 +145,7 @@ def run(
     ] = None,
     mean: Mean = None,
     std: Std = None,
-    resize: Resize = Resizing.STRETCH,
+    resize: Resizing = "stretch",
     port: Port = None,
     baud: Baud = DEFAULT_BAUD,
     as_json: Json = False,
@@ -206,7 +206,7 @@ def verify(
     ] = None,
     mean: Mean = None,
     std: Std = None,
-    resize: Resize = Resizing.STRETCH,
+    resize: Resizing = "stretch",
     count: Annotated[
         int | None,
         typer.Option(

@@ -1,41 +1,18 @@
 """The command that quantizes a float model."""
 
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, cast
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import nnkiln
 from nnkiln.cli.options import reading
 from nnkiln.cli.output import Json, present, working
-from nnkiln.cli.samples import SAMPLES_HELP, Mean, Resize, Resizing, Std, open_samples
+from nnkiln.cli.samples import SAMPLES_HELP, Mean, Resizing, Std, open_samples
+from nnkiln.options import ActivationType, EdgeType, Estimator, WeightType
 
 if TYPE_CHECKING:
     from nnkiln.report.documents import Document
-
-
-class _Estimator(StrEnum):
-    MSE = "mse"
-    MINMAX = "minmax"
-    PERCENTILE = "percentile"
-
-
-class _Activations(StrEnum):
-    INT8 = "int8"
-    INT16 = "int16"
-
-
-class _Weights(StrEnum):
-    INT8 = "int8"
-    INT4 = "int4"
-
-
-class _Edges(StrEnum):
-    INT8 = "int8"
-    UINT8 = "uint8"
-    INT16 = "int16"
-    FLOAT = "float"
 
 
 @reading
@@ -53,18 +30,18 @@ def quantize(
     ] = None,
     mean: Mean = None,
     std: Std = None,
-    resize: Resize = Resizing.STRETCH,
+    resize: Resizing = "stretch",
     ranges: Annotated[
-        _Estimator, typer.Option(help="How the range of an 8-bit activation is estimated.")
-    ] = _Estimator.MSE,
+        Estimator, typer.Option(help="How the range of an 8-bit activation is estimated.")
+    ] = "mse",
     activations: Annotated[
-        _Activations, typer.Option(help="int16 is more exact, but slower and larger in RAM.")
-    ] = _Activations.INT8,
+        ActivationType, typer.Option(help="int16 is more exact, but slower and larger in RAM.")
+    ] = "int8",
     weights: Annotated[
-        _Weights, typer.Option(help="int4 halves the weights, and costs accuracy.")
-    ] = _Weights.INT8,
+        WeightType, typer.Option(help="int4 halves the weights, and costs accuracy.")
+    ] = "int8",
     edges: Annotated[
-        _Edges | None,
+        EdgeType | None,
         typer.Option(help="The type of the inputs and outputs. By default, the activations'."),
     ] = None,
     bias_correction: Annotated[
@@ -88,10 +65,10 @@ def quantize(
             model,
             samples,
             labels=labels,
-            ranges=cast(Any, ranges.value),
-            activations=cast(Any, activations.value),
-            weights=cast(Any, weights.value),
-            edges=cast(Any, edges and edges.value),
+            ranges=ranges,
+            activations=activations,
+            weights=weights,
+            edges=edges,
             bias_correction=bias_correction,
             split_outputs=split_outputs,
         )

@@ -1,6 +1,5 @@
 """The options of every command that reads samples."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,17 +7,12 @@ import typer
 
 import nnkiln
 from nnkiln.cli.output import note
+from nnkiln.options import Resize
 
 if TYPE_CHECKING:
     from nnkiln.samples import Samples
 
 SAMPLES_HELP = "A .npy, .npz, CSV, WAV, raw or image file, or a folder of them."
-
-
-class Resizing(StrEnum):
-    STRETCH = "stretch"
-    CROP = "crop"
-    LETTERBOX = "letterbox"
 
 
 Mean = Annotated[
@@ -29,16 +23,16 @@ Mean = Annotated[
     ),
 ]
 Std = Annotated[str | None, typer.Option(metavar="X[,X...]", help="See --mean.")]
-Resize = Annotated[Resizing, typer.Option(help="How an image is made to fit the input.")]
+Resizing = Annotated[Resize, typer.Option(help="How an image is made to fit the input.")]
 
 
 def open_samples(
-    path: Path, model: "nnkiln.Model", mean: str | None, std: str | None, resize: Resizing
+    path: Path, model: "nnkiln.Model", mean: str | None, std: str | None, resize: Resize
 ) -> "Samples":
     """Open the samples, and say what was assumed or skipped."""
     from nnkiln.samples import Preprocessing, read_samples
 
-    samples = read_samples(path, model.inputs, Preprocessing.parse(mean, std, resize.value))
+    samples = read_samples(path, model.inputs, Preprocessing.parse(mean, std, resize))
     for notice in samples.notices:
         note(notice)
     return samples

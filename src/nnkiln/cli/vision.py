@@ -9,7 +9,8 @@ import nnkiln
 from nnkiln.cli.options import compiling
 from nnkiln.cli.output import Json
 from nnkiln.cli.port import DEFAULT_BAUD, Baud, Port
-from nnkiln.cli.samples import Mean, Resizing, Std
+from nnkiln.cli.samples import Mean, Std
+from nnkiln.options import PixelFormat, Resize, TaskKind
 
 _Sources = Annotated[
     list[str],
@@ -22,7 +23,7 @@ Labels = Annotated[
     typer.Option(metavar="FILE", help="A class's name on each line. By default, the model's own."),
 ]
 Fit = Annotated[
-    Resizing | None,
+    Resize | None,
     typer.Option(help="How a picture is made to fit. By default stretch, or letterbox for YOLO."),
 ]
 Decoder = Annotated[
@@ -34,18 +35,15 @@ Decoder = Annotated[
     ),
 ]
 Preprocess = Annotated[
-    str | None,
-    typer.Option(
-        metavar="rgb888|rgb565|yuyv|gray",
-        help="Add C that turns such a camera frame into the input. It needs --frame-size.",
-    ),
+    PixelFormat | None,
+    typer.Option(help="Add C that turns a camera frame into the input. It needs --frame-size."),
 ]
 FrameSize = Annotated[
     str | None, typer.Option(metavar="WxH", help="The frame's pixels, as in 320x240.")
 ]
 Postprocess = Annotated[
-    str | None,
-    typer.Option(metavar="classify|detect", help="Add C that finds the best classes, or boxes."),
+    TaskKind | None,
+    typer.Option(help="Add C that finds the best classes, or boxes."),
 ]
 _Top = Annotated[int, typer.Option(min=1, metavar="N", help="The most answers for a frame.")]
 _THRESHOLD = typer.Option(metavar="SCORE", help="Leave out answers with a lower score.")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.graph import Array, Quantization
-from nnkiln.quantizer.settings import Estimator
+from nnkiln.options import Estimator
 
 Range = tuple[float, float]
 """It always holds 0."""

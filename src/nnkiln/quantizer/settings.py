@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from nnkiln.errors import InputError
-
-Estimator = Literal["mse", "minmax", "percentile"]
-ActivationType = Literal["int8", "int16"]
-WeightType = Literal["int8", "int4"]
-EdgeType = Literal["int8", "uint8", "int16", "float"]
+from nnkiln.options import ActivationType, EdgeType, Estimator, WeightType
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Inputs for a model: arrays that the user passes, and the files that hold them."""
 
-from nnkiln.samples.preprocessing import Numbers, Preprocessing, Resize
+from nnkiln.samples.preprocessing import Numbers, Preprocessing
 from nnkiln.samples.stream import Data, Origin, Samples, read_samples
 from nnkiln.samples.values import Sample, conform_sample
 
@@ -9,7 +9,6 @@ __all__ = [
     "Numbers",
     "Origin",
     "Preprocessing",
-    "Resize",
     "Sample",
     "Samples",
     "conform_sample",

@@ -15,7 +15,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from nnkiln.errors import InputError
 from nnkiln.graph import Array, Tensor
 from nnkiln.loading import reading
-from nnkiln.samples.preprocessing import Preprocessing, Resize
+from nnkiln.options import Resize
+from nnkiln.samples.preprocessing import Preprocessing
 from nnkiln.samples.source import Source, only_input
 from nnkiln.samples.values import Sample, wanted
 

@@ -6,16 +6,16 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, cast, get_args
+from typing import cast, get_args
 
 import numpy as np
 
 from nnkiln.errors import InputError
 from nnkiln.graph import Array, Tensor
 from nnkiln.ops import quantize_values
+from nnkiln.options import Resize
 from nnkiln.samples.values import convert, wanted
 
-Resize = Literal["stretch", "crop", "letterbox"]
 Numbers = float | Sequence[float] | str
 """One number, or one for each channel, or text such as "123.7,116.3,103.5"."""
 

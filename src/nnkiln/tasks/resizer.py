@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from nnkiln.graph import Array
-from nnkiln.samples import Resize
+from nnkiln.options import Resize
 from nnkiln.samples.images import Layout, fit_image
 from nnkiln.targets import find_target
 from nnkiln.tasks.resampling import WEIGHT_BITS, Axis, plan_axis

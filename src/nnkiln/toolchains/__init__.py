@@ -2,10 +2,9 @@
 
 from nnkiln.toolchains.cache import cache_folder
 from nnkiln.toolchains.library import build_library
-from nnkiln.toolchains.toolchain import FloatAbi, Toolchain, find_toolchain, toolchain_for
+from nnkiln.toolchains.toolchain import Toolchain, find_toolchain, toolchain_for
 
 __all__ = [
-    "FloatAbi",
     "Toolchain",
     "build_library",
     "cache_folder",

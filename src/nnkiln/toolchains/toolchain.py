@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from nnkiln.errors import InputError
+from nnkiln.options import FloatAbi
 from nnkiln.progress import announce
 from nnkiln.targets import Target
 from nnkiln.toolchains.cache import cached
 from nnkiln.toolchains.commands import ZIG, run_tool, split_words
 from nnkiln.toolchains.vendors import VENDOR_COMPILERS, VendorCompiler
 
-FloatAbi = Literal["hard", "softfp", "soft"]
 Family = Literal["zig", "gcc", "clang"]
 
 _UNOPTIMIZED = ("-O0", "-Og")
