@@ -91,6 +91,14 @@ def test_scalar_kernels_beat_portable_c(target, model):
     assert 1.5 * tuned.instructions <= plain.instructions
 
 
+@pytest.mark.sweep
+def test_the_stack_that_iso_c_is_allowed_covers_clang_s_unrolling():
+    build = nnkiln.compile(
+        nnkiln.load(corpus_path(f"models/{VWW}.tflite")), "cortex-m0", iso_c=True
+    )
+    assert build.profile().stack_bytes <= build.program.stack_bytes
+
+
 @pytest.mark.parametrize("target", ["host", pytest.param("cortex-m4", marks=pytest.mark.sweep)])
 def test_keyword_spotting_scores_as_under_tflite_micro(target):
     data = np.load(corpus_path("samples/kws/mlperf_kws_mfcc_1000.npz"))

@@ -1,4 +1,4 @@
-"""The names that users choose, which become C identifiers and file names."""
+"""Users' names: those that become C identifiers and file names, and those in messages."""
 
 import re
 import unicodedata
@@ -26,6 +26,11 @@ _HEADERS = re.compile(
 )
 _WINDOWS_DEVICES = re.compile(r"con|prn|aux|nul|com\d|lpt\d", re.IGNORECASE)
 _TAKEN = re.compile(r"(in|out)put\d+|weights|cache|cache_line|driver_status|error", re.IGNORECASE)
+
+
+def quoted(name: str) -> str:
+    """Give a name from a model as one short line, keeping the end, which tells most."""
+    return repr(name if len(name) <= 48 else "..." + name[-45:])
 
 
 def check_model_name(name: str) -> str:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from nnkiln.errors import InputError
 from nnkiln.formats.limits import MAX_FOLDED_ELEMENTS, LimitError, check_limit
 from nnkiln.graph import Node, Tensor
+from nnkiln.names import quoted
 from nnkiln.ops.folding import effort, fold
 
 AGAIN = "Download or export the model again."
@@ -42,11 +43,6 @@ class Folding:
             return node.outputs
         self.spend(sum(tensor.size for tensor in constants) + int(effort(node)) // 8)
         return constants
-
-
-def quoted(name: str) -> str:
-    """Give a name from the file as one short line, keeping the end, which tells most."""
-    return repr(name if len(name) <= 48 else "..." + name[-45:])
 
 
 def resolve_axis(axis: int, rank: int) -> int:

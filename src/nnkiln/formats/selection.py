@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from nnkiln.errors import InputError
-from nnkiln.formats.reading import quoted
 from nnkiln.graph import Shape
+from nnkiln.names import quoted
 
 OPEN = -1
 """A length that the file leaves to its user."""

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from nnkiln.errors import InputError
 from nnkiln.formats import tflite
-from nnkiln.formats.reading import UnsupportedError, quoted
+from nnkiln.formats.reading import UnsupportedError
 from nnkiln.graph import Array, Graph
+from nnkiln.names import quoted
 from nnkiln.progress import announce
 from nnkiln.quantizer.calibration import Statistics, calibrate
 from nnkiln.quantizer.conversion import Conversion, convert

@@ -9,8 +9,9 @@ import numpy as np
 
 from nnkiln import ops
 from nnkiln.errors import InputError
-from nnkiln.formats.reading import layer_label, quoted
+from nnkiln.formats.reading import layer_label
 from nnkiln.graph import Array, Graph, Node, Operator, Shape, Tensor
+from nnkiln.names import quoted
 from nnkiln.progress import counted
 from nnkiln.quantizer.ranges import Histogram, Range, extent, union
 from nnkiln.quantizer.rounding import Moments

@@ -106,7 +106,12 @@ def show_memory(build: Document) -> None:
     say(f"  Flash  {build['flash_bytes']:,} B {how}")
     macs = f"  MACs   {build['macs']:,}"
     if build["executed_macs"] < build["macs"]:
-        macs += f", of which {build['executed_macs']:,} remain after folding constants"
+        fate = (
+            "are computed in a push"
+            if build["options"]["stream"]
+            else "remain after folding constants"
+        )
+        macs += f", of which {build['executed_macs']:,} {fate}"
     say(macs)
     show_firmware(build)
 

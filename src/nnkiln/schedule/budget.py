@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from nnkiln.errors import CheckError
+from nnkiln.names import quoted
 from nnkiln.options import Options
 from nnkiln.schedule.plan import Plan
 from nnkiln.schedule.planner import Planner
 from nnkiln.sizes import format_size
-
-_LONGEST_NAME = 32
 
 
 def fits_memories(plan: Plan, options: Options) -> bool:
@@ -50,7 +49,7 @@ def _culprits(plan: Plan) -> str:
     group = plan.groups[plan.group_bytes.index(max(plan.group_bytes))]
     nodes = sorted((member.task.step.node for member in group.members), key=lambda n: n.layers)
     layers = [layer for node in nodes for layer in node.layers] or [0]
-    first, last = (repr(node.name[:_LONGEST_NAME]) for node in (nodes[0], nodes[-1]))
+    first, last = (quoted(node.name) for node in (nodes[0], nodes[-1]))
     if min(layers) == max(layers):
         return f"layer {layers[0]} ({first}) sets the peak"
     return f"layers {min(layers)}-{max(layers)} ({first} ... {last}) set the peak"

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from nnkiln.errors import InputError
 from nnkiln.graph import Graph, Node, Tensor
+from nnkiln.names import quoted
 from nnkiln.ops.streaming import Shift
 from nnkiln.streaming.timeline import Motion, Timeline, motion_of
 
@@ -60,8 +61,8 @@ class Demand:
             if line and self._hop % line.period:
                 raise InputError(
                     f"a hop of {self._hop} does not suit the model's strides",
-                    f"Layer {node.layers[-1]} ({node.op.name} {node.name!r}) gives one step for"
-                    f" every {line.period} of the input.",
+                    f"Layer {node.layers[-1]} ({node.op.name} {quoted(node.name)}) gives one"
+                    f" step for every {line.period} of the input.",
                     f"Hops that work are multiples of {stride}, such as --stream {stride}.",
                 )
 

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnkiln.formats.limits import MAX_VISITS, check_limit, check_shape
-from nnkiln.formats.reading import Folding, quoted
+from nnkiln.formats.reading import Folding
 from nnkiln.graph import Array, Node, Operator, Quantization, Shape, Tensor
+from nnkiln.names import quoted
 from nnkiln.ops import Reshape, Slice, Transpose
 
 DType = np.dtype[Any]

@@ -15,8 +15,9 @@ from onnx import TensorProto, numpy_helper
 from nnkiln.errors import InputError
 from nnkiln.formats.limits import MAX_FILE_BYTES, check_limit, check_shape
 from nnkiln.formats.network.nodes import DType
-from nnkiln.formats.reading import UnsupportedError, quoted
+from nnkiln.formats.reading import UnsupportedError
 from nnkiln.graph import Array, Tensor
+from nnkiln.names import quoted
 
 EXACT_TYPES: dict[int, DType] = {
     TensorProto.FLOAT: np.dtype(np.float32),

@@ -11,7 +11,6 @@ from nnkiln.formats.limits import check_shape
 from nnkiln.formats.onnx.container import EXACT_TYPES, type_name
 from nnkiln.formats.onnx.dataflow import names_read, needed_nodes
 from nnkiln.formats.onnx.scope import initializers
-from nnkiln.formats.reading import quoted
 from nnkiln.formats.selection import (
     OPEN,
     Selection,
@@ -22,6 +21,7 @@ from nnkiln.formats.selection import (
     wrong_shape,
 )
 from nnkiln.graph import Shape, Tensor
+from nnkiln.names import quoted
 
 
 class Interface:

@@ -12,7 +12,8 @@ from onnx import AttributeProto, defs, helper
 from nnkiln.formats.network.quantized import Steps
 from nnkiln.formats.onnx.container import Constants
 from nnkiln.formats.onnx.layer import Item, ValueList
-from nnkiln.formats.reading import UnsupportedError, quoted
+from nnkiln.formats.reading import UnsupportedError
+from nnkiln.names import quoted
 
 FIRST_OPSET = 7
 LATEST_OPSET = min(29, defs.onnx_opset_version())

@@ -8,18 +8,13 @@ from dataclasses import replace
 from nnkiln.errors import InputError
 from nnkiln.formats.network import Network, Value, finish
 from nnkiln.formats.network.finishing import tidy
-from nnkiln.formats.reading import (
-    explaining,
-    invalid_layer,
-    layer_label,
-    quoted,
-    unsupported_layers,
-)
+from nnkiln.formats.reading import explaining, invalid_layer, layer_label, unsupported_layers
 from nnkiln.formats.selection import Selection, find_names, idle_cut
 from nnkiln.formats.tensorflow.inputs import DECODERS, PLACEHOLDERS, input_tensor, port_name
 from nnkiln.formats.tensorflow.protos import Port, StoredNode, parse, split_name
 from nnkiln.formats.tensorflow.walk import NodeError, Walk, needed_nodes
 from nnkiln.graph import Graph
+from nnkiln.names import quoted
 from nnkiln.passes.dilation import fold_dilation
 
 _NO_RESULTS = ("Assert", "Const", "NoOp", "Switch", *PLACEHOLDERS)

@@ -8,10 +8,11 @@ from enum import Enum, auto
 from nnkiln.formats import network as net
 from nnkiln.formats.limits import LimitError
 from nnkiln.formats.network import Network, Value
-from nnkiln.formats.reading import UnsupportedError, quoted
+from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tensorflow import arithmetic, movement, windows
 from nnkiln.formats.tensorflow.layer import Importer, Layer
 from nnkiln.formats.tensorflow.protos import Port, StoredNode
+from nnkiln.names import quoted
 
 IMPORTERS = arithmetic.IMPORTERS | movement.IMPORTERS | windows.IMPORTERS
 BRANCHING = ("Merge", "Switch")

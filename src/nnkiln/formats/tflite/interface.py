@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from nnkiln.formats.limits import check_shape
-from nnkiln.formats.reading import quoted
 from nnkiln.formats.selection import (
     OPEN,
     Selection,
@@ -20,6 +19,7 @@ from nnkiln.formats.tflite.container import StoredGraph
 from nnkiln.formats.tflite.dataflow import needed_layers
 from nnkiln.formats.tflite.tensors import import_tensor
 from nnkiln.graph import Tensor
+from nnkiln.names import quoted
 
 _TYPES = (
     "bool",

@@ -9,9 +9,10 @@ from typing import Any
 from ai_edge_litert import schema_py_generated as schema
 
 from nnkiln.formats.limits import MAX_RANK
-from nnkiln.formats.reading import UnsupportedError, quoted
+from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.container import OMITTED, StoredLayer, following_offsets
 from nnkiln.graph import Operator, Tensor
+from nnkiln.names import quoted
 from nnkiln.ops.functions import EVERY_TYPE
 
 Imported = tuple[Operator, tuple[Tensor, ...]]

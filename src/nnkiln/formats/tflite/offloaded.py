@@ -12,11 +12,12 @@ from nnkiln.formats import ethos_u
 from nnkiln.formats.ethos_u.operations import CONSTANTS, FAST_SCRATCH, SCRATCH, SHRAM
 from nnkiln.formats.ethos_u.payload import ALIGNMENT
 from nnkiln.formats.limits import MAX_FILE_BYTES, check_limit
-from nnkiln.formats.reading import UnsupportedError, quoted
+from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.container import custom
 from nnkiln.formats.tflite.layer import Layer
 from nnkiln.formats.tflite.scope import Scope
 from nnkiln.graph import Node, Tensor
+from nnkiln.names import quoted
 from nnkiln.ops.offloaded import EthosU, Neutron, Offloaded
 from nnkiln.targets.npus import all_npus
 

@@ -12,7 +12,6 @@ from nnkiln.formats.reading import (
     explaining,
     invalid_layer,
     layer_label,
-    quoted,
     unsupported_layers,
 )
 from nnkiln.formats.selection import Selection
@@ -26,6 +25,7 @@ from nnkiln.formats.tflite.operators.custom import supplied_importers
 from nnkiln.formats.tflite.scope import Reading, Scope
 from nnkiln.formats.tflite.variables import Variables
 from nnkiln.graph import Graph, Tensor
+from nnkiln.names import quoted
 
 
 def read(data: bytes, source: str, selection: Selection | None = None) -> Graph:

@@ -7,13 +7,14 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from nnkiln.formats.limits import check_shape
-from nnkiln.formats.reading import Folding, UnsupportedError, quoted
+from nnkiln.formats.reading import Folding, UnsupportedError
 from nnkiln.formats.tflite.container import OMITTED, Container, StoredGraph, StoredLayer
 from nnkiln.formats.tflite.dataflow import check_dataflow
 from nnkiln.formats.tflite.layer import Importer, Layer
 from nnkiln.formats.tflite.tensors import import_tensor
 from nnkiln.formats.tflite.variables import Variables
 from nnkiln.graph import Node, Shape, Tensor
+from nnkiln.names import quoted
 from nnkiln.ops import Reshape, Slice
 from nnkiln.ops.control import Custom
 
