@@ -55,3 +55,10 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, saved):
 def test_a_bad_line_is_named(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, content)
+
+
+def test_an_empty_path_stays_empty_and_long_blanks_are_read(tmp_path):
+    (tmp_path / "net.cfg").write_text(f"inData =\noutData = a{' ' * 200_000}b # note\n")
+    configuration = Configuration()
+    configuration.read_from_file(tmp_path / "net.cfg")
+    assert (configuration.in_data, configuration.out_data.split()) == ("", ["a", "b"])

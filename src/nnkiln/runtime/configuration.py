@@ -96,7 +96,7 @@ class Configuration:
                 values |= {name: value} if name else {}
         for name in values.keys() & {"network_binary", "in_data"}:
             given = str(values[name])
-            if not os.access(given, os.F_OK) and os.access(path.parent / given, os.F_OK):
+            if given and not os.access(given, os.F_OK) and os.access(path.parent / given, os.F_OK):
                 values[name] = str(path.parent / given)
         for name, value in values.items():
             setattr(self, name, value)
