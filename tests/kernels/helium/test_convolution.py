@@ -74,3 +74,13 @@ def test_negative_halves_round_down_unless_the_channel_does_not_shift():
     ]
     ramp = np.arange(-128, 128, dtype=np.int8).reshape(x.shape)
     assert_helium_agrees(b, *outputs, inputs=[ramp])
+
+
+def test_results_on_either_side_of_16_bits_saturate():
+    b = Builder()
+    x = b.input((4, 32), scale=1, zero_point=0)
+    options = {"weights": 127, "bias": 0, "scale": 1, "zero_point": -5}
+    peaks = (32_700, 32_900, 70_000)
+    outputs = [b.dense(x, 8, weight_scales=peak / (32 * 127 * 128), **options) for peak in peaks]
+    inputs = np.repeat(np.int8([[-128], [127], [0], [120]]), 32, 1)
+    assert_helium_agrees(b, *outputs, inputs=(inputs,))

@@ -19,7 +19,8 @@ from nnkiln.lowering import core
 _NARROW = 5
 """In rows of up to this many pixels, tiles may span rows. Each tile then has its own gather."""
 _WIDEST = 4
-_MAIN_UNROLL, _TAIL_UNROLL = 8, 3
+_MAIN_UNROLL, _TAIL_UNROLL = 12, 3
+"""The main tile then takes at most about 2 KB."""
 
 
 class Sectioned(TiledConvolution[Op]):

@@ -16,6 +16,7 @@ from nnkiln.graph import Array
 from nnkiln.kernels.assembler import Register
 from nnkiln.kernels.contract import Declined
 from nnkiln.kernels.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium, lane_type
+from nnkiln.kernels.staircase import real_scales
 from nnkiln.lowering import core
 from nnkiln.ops import Requantization
 from nnkiln.ops.requantization import Rounding, shorten
@@ -45,6 +46,8 @@ class Requantizer:
     drops: Array
     halves_down: bool
     """Whether negative halves must round away from zero, and the clamp lets that show."""
+    short: bool
+    """Whether every rescaled sum fits 16 bits, so that a lane's low half already holds it."""
 
     @property
     def _rounds(self) -> str:
@@ -116,7 +119,8 @@ class Requantizer:
                 asm.emit("vqadd.s32", value, value, zero_point)
         for index, value in enumerate(values):
             part = "bt"[index // len(halves)]
-            asm.emit(f"vqmovn{part}.s32", halves[index % len(halves)], value)
+            if part == "t" or not (self.short and self.dtype.itemsize == 1):
+                asm.emit(f"vqmovn{part}.s32", halves[index % len(halves)], value)
         if self.dtype.itemsize > 1:
             return
         for part, half in zip("bt", halves, strict=False):
@@ -163,11 +167,12 @@ def requantizer_for(op: core.Weighted, reach: Array | None = None) -> Requantize
     multipliers, shifts = np.array(requantization.multipliers), np.array(requantization.shifts)
     shifts = np.where(multipliers == 0, -1, shifts)
     shows = requantization.minimum < requantization.zero_point
+    short = bool((reach * real_scales(requantization) < 2**15 - 2).all())
     if requantization.rounding is Rounding.TWICE:
         raises, drops = np.maximum(shifts, 0), np.maximum(-shifts, 0)
         halves_down = shows and bool(drops.any())
         return Requantizer(
-            requantization, op.dtype, "vqrdmulh", raises, multipliers, drops, halves_down
+            requantization, op.dtype, "vqrdmulh", raises, multipliers, drops, halves_down, short
         )
 
     # Rounding once is a product rounded down, then a shift by at least one bit.
@@ -183,4 +188,6 @@ def requantizer_for(op: core.Weighted, reach: Array | None = None) -> Requantize
             np.minimum(reach, unclamped) * (multipliers & -multipliers) >= 2.0 ** (30 - shifts)
         ).any():
             raise Declined("its scale leaves negative halves to round")
-    return Requantizer(requantization, op.dtype, "vqdmulh", raises, multipliers, drops, False)
+    return Requantizer(
+        requantization, op.dtype, "vqdmulh", raises, multipliers, drops, False, short
+    )
