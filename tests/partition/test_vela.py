@@ -165,6 +165,15 @@ def test_operands_wider_than_a_byte_are_found_in_the_workspace():
     assert_compiled_agrees(b, *wide, target="cortex-m33", npu=U55)
 
 
+def test_a_change_of_sign_that_vela_would_clamp_wrongly_stays_on_the_cpu():
+    b = Builder(seed=3)
+    x = b.input((1, 4, 4, 3), dtype="uint8", zero_point=0)
+    y = b.conv(b.quantize(x, scale=x.scale, zero_point=-128), 4, zero_point=0)
+    b.quantize(y, dtype="uint8", scale=y.scale, zero_point=128)
+    report = assert_compiled_agrees(b, target="cortex-m33", npu=U55).report()
+    assert [layer["device"] for layer in report["layers"]] == [U55, U55, "cortex-m33"]
+
+
 def test_a_missing_vela_names_the_install_command(monkeypatch):
     monkeypatch.setattr("nnkiln.partition.vela._PACKAGE", "not-installed")
     with pytest.raises(InputError, match=r'pip install "nnkiln\[npu\]"'):

@@ -18,6 +18,7 @@ from nnkiln.formats.tflite.container import Container
 from nnkiln.formats.tflite.offloaded import ETHOS_U
 from nnkiln.graph import Graph, Node
 from nnkiln.loading import read_text
+from nnkiln.ops import Quantize, Reshape, WeightedSum
 from nnkiln.ops.offloaded import Offloaded
 from nnkiln.options import Options
 from nnkiln.partition.exchange import Conversion, Exchange, run_compiler
@@ -32,6 +33,10 @@ _OUR_RAM = 512
 """What a RAM budget must leave for the context, the stack and alignment."""
 
 _WARNING = re.compile(r"^Warning \(supported operators\).*ofm: '(.*)'\nReason: (.*)\n(.*)", re.M)
+_MISCLAMPED = Refusal(
+    "Vela would merge it into the layer before, and clamp that wrongly",
+    "export the model with int8 throughout",
+)
 
 
 def require_vela() -> metadata.Distribution:
@@ -73,6 +78,8 @@ class Vela:
         return rules_of(self._npu).refuses(node)
 
     def convert(self, group: Graph) -> Conversion:
+        if misjudged := {n: _MISCLAMPED for n in group.nodes if _is_misclamped(n, group)}:
+            return Conversion((), misjudged)
         exchange = Exchange(group)
         content, log, cycles = self._run(exchange.write())
         with explaining("the output of Vela"):
@@ -120,6 +127,21 @@ class Vela:
         said = [text.strip(" .") for text in (reason, rule) if text and not text.endswith(":")]
         text = " ".join(f"Vela: {'. '.join(said)}".split())
         return Refusal(text, rules.remedy(node, text))
+
+
+def _is_misclamped(node: Node, group: Graph) -> bool:
+    """Vela 5.2 folds a change of sign into the layer before, if that has the zero point 0.
+
+    It then keeps the old type's clamp, and so loses half of the range.
+    """
+    if not isinstance(node.op, Quantize):
+        return False
+    source, result = node.inputs[0], node.output
+    maker = group.producers.get(source)
+    while maker and isinstance(maker.op, Reshape):
+        maker = group.producers.get(maker.inputs[0])
+    flips = {source.dtype.name, result.dtype.name} == {"int8", "uint8"}
+    return flips and source.zero_point == 0 and isinstance(maker and maker.op, WeightedSum)
 
 
 def _sections(path: Path) -> tuple[str, list[str]]:
