@@ -68,6 +68,15 @@ def test_ram(model):
     assert least.instructions <= 1.15 * default.instructions
 
 
+@pytest.mark.parametrize(
+    "target", quick(["cortex-m0", "cortex-m3", "rv32imc", "cortex-m55"], "cortex-m3")
+)
+def test_row_fusion_saves_as_much_on_other_cores(target):
+    model = nnkiln.load(corpus_path(f"models/{KWS}.tflite"))
+    least = nnkiln.compile(model, target, optimize="ram").program.ram_bytes
+    assert least <= DEFAULT_AND_LEAST_RAM[KWS][1]
+
+
 @pytest.mark.parametrize("model", quick(INSTRUCTIONS_AND_FLASH, KWS))
 def test_optimizing_for_flash_gives_less_of_it(model):
     default, small = (measured(model, cc=need(ARM_GCC), optimize=g) for g in ("speed", "flash"))

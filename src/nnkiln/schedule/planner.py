@@ -24,7 +24,7 @@ from nnkiln.schedule.regions import place_in_regions
 from nnkiln.schedule.task import FAR, Task, banded
 from nnkiln.targets import Target
 
-_FAST_SLACK, _SMALL_SLACK = 0.01, 0.15
+_FAST_SLACK, _SMALL_SLACK = 0.01, 0.2
 """What a lower band may add to a step: in the fastest plan, and where RAM is short."""
 _TRIFLE = 0.005
 """This share of the whole model's instructions is always worth spending to save RAM."""
