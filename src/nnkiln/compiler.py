@@ -25,9 +25,6 @@ from nnkiln.sizes import format_size
 from nnkiln.streaming import compute_increments
 from nnkiln.targets import Target
 
-_UNROLLED_SPILL_BYTES = 128
-"""ISO C has no way to keep Clang from unrolling loops, which takes more stack."""
-
 
 @dataclass(frozen=True)
 class TradeOff:
@@ -112,10 +109,10 @@ def layer_costs(graph: Graph, target: Target) -> dict[int, int]:
 def make_planner(graph: Graph, target: Target, options: Options) -> Planner:
     lowered = lower(compute_increments(canonicalize(graph)))
     steps = place_workspaces(arrange_ports(lowered, graph, options))
-    if options.iso_c:
-        target = replace(target, spill_bytes=target.spill_bytes + _UNROLLED_SPILL_BYTES)
     kernels, compact = _kernels(target, options), options.optimize == "flash"
-    return Planner(steps, kernels, compact, target, options.memories, options.weights_file)
+    return Planner(
+        steps, kernels, compact, target, options.memories, options.weights_file, options.iso_c
+    )
 
 
 def _kernels(target: Target, options: Options) -> KernelSet:

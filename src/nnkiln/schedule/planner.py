@@ -31,6 +31,9 @@ _TRIFLE = 0.005
 
 _RUN_FRAME, _STEP_FRAME = 56, 56
 """Bounds on what GCC and Clang take for `NAME_run` and a step's function, row pointers aside."""
+_ISO_FRAME = 192
+"""ISO C cannot keep a compiler from unrolling loops, nor from inlining steps into `NAME_run`. One
+step's frame may then lie beneath another's."""
 
 _MOST_CALLS = 300_000
 """The checker replays each."""
@@ -49,8 +52,9 @@ class Planner:
         target: Target,
         memories: Sequence[Memory],
         weights_file: bool = False,
+        iso_c: bool = False,
     ) -> None:
-        self._weights_file = weights_file
+        self._weights_file, self._iso_c = weights_file, iso_c
         self._graph = order_steps(store_in_words(graph, target.word_bytes))
         self._lifetimes = Lifetimes(self._graph)
         self._target, self._memories = target, memories
@@ -164,7 +168,8 @@ class Planner:
         arena = sum(region.size for region in regions)
         in_use = [min(conflicts.peak(live), arena) for conflicts, live in problem.live()]
         tasks = (member.task for group in placement.groups for member in group.members)
-        stack = _RUN_FRAME + _STEP_FRAME + max(map(self._frame, tasks), default=0)
+        deepest = max(map(self._frame, tasks), default=0)
+        stack = _RUN_FRAME + _STEP_FRAME + (2 * deepest + _ISO_FRAME if self._iso_c else deepest)
         supplied: list[Region] = []
         for role, views in (("input", graph.inputs), ("output", graph.outputs)):
             for index, buffer in enumerate(view.buffer for view in views):
