@@ -6,6 +6,8 @@ import pytest
 import nnkiln
 from nnkiln.runtime import Configuration, DeviceType, ExecutionObjectPipeline, Executor
 from nnkiln.stimuli import random_samples
+from tests.support import npus
+from tests.support.builder import Builder
 from tests.support.compiled import assert_close_enough, load_built
 from tests.support.corpus import corpus_path
 from tests.support.draws import KINDS, Draws
@@ -80,3 +82,11 @@ def test_real_models_agree(name):
     samples = random_samples(model.graph, 3)
     with Executor(OPENCL, {0}, Configuration(model)) as executor:
         assert_frames_agree(executor[0], samples, micro_sequence(model.path.read_bytes(), samples))
+
+
+def test_a_model_converted_for_neutron_is_refused():
+    b = Builder()
+    b.conv(b.input((1, 4, 4, 2)), 3)
+    model = npus.load(npus.as_neutron(b.tflite()))
+    with pytest.raises(nnkiln.InputError, match="cannot execute Neutron microcode"):
+        Executor(OPENCL, {0}, Configuration(model))

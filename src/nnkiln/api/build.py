@@ -191,7 +191,7 @@ class Build:
 
 def check_runnable(build: Build) -> None:
     check_whole(build.model, build.name)
-    check_executable(build.program, build.model.path)
+    check_executable((build.program.partition or build.model).graph, build.model.path)
 
 
 def check_whole(model: Model, name: str) -> None:

@@ -13,6 +13,7 @@ from nnkiln import api
 from nnkiln.api.build import check_runnable, check_whole
 from nnkiln.compiler import make_plan
 from nnkiln.devices import open_device
+from nnkiln.devices.npu import check_executable
 from nnkiln.emit.opencl import write_opencl
 from nnkiln.emit.program import Program
 from nnkiln.errors import InputError
@@ -130,6 +131,7 @@ def _engine_starter(model: api.Model, kind: DeviceType, target: str) -> Callable
     if target != "host":
         raise InputError(f"an OpenCL device runs OpenCL C, and not code for {target}")
     check_whole(model, "group")
+    check_executable(model.graph, model.path)
     plan = make_plan(model.graph, find_target("portable"), Options())
     return partial(opencl.OpenClEngine, write_opencl(plan))
 

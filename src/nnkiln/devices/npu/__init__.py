@@ -38,10 +38,10 @@ def caveats(source: Graph, program: Program) -> Iterator[str]:
         yield "the NPU was simulated, with arithmetic that has not met silicon"
 
 
-def check_executable(program: Program, source: object) -> None:
+def check_executable(graph: Graph, source: object) -> None:
     """Refuse to give outputs that only a stand-in made up."""
-    for op, _ in program.partition.jobs if program.partition else ():
-        if isinstance(op, Neutron):
+    for node in graph.nodes:
+        if isinstance(node.op, Neutron):
             raise InputError(
                 f"{source} cannot be run or verified here: nnkiln cannot execute Neutron microcode",
                 "NXP publishes neither its format nor a simulator. Compare the outputs on a board.",
