@@ -15,6 +15,7 @@ from nnkiln.samples import Numbers, Preprocessing
 from nnkiln.samples.images import Layout, Placement, describe_preprocessing, fit_image, image_input
 from nnkiln.samples.values import wanted
 from nnkiln.tasks.resizer import resizer_for
+from nnkiln.tasks.video import size_of
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Feeding:
 
     def feed(self, image: Image.Image | Array) -> tuple[Array, Placement]:
         """Equal to `image_input`, but fast enough for video, whose frames are arrays of BGR."""
-        width, height = image.size if isinstance(image, Image.Image) else image.shape[1::-1]
+        width, height = size_of(image)
         left, top = (int(length * (1 - self.centre) / 2) for length in (width, height))
         if isinstance(image, Image.Image):
             middle = image.crop((left, top, width - left, height - top)) if left or top else image

@@ -8,15 +8,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
 from nnkiln.emit.text import comment, string_literal, templates
 from nnkiln.errors import InputError
 from nnkiln.kernels.syntax import c_type, linear, literal
-from nnkiln.samples.images import Placement, fit_image
+from nnkiln.samples.images import Placement
 from nnkiln.tasks.decoders import LARGEST_FRACTION, Detector, Fields
 from nnkiln.tasks.feeding import Feeding
-from nnkiln.tasks.resampling import WEIGHT_BITS, plan_axis
+from nnkiln.tasks.resampling import WEIGHT_BITS, Resampling, plan_resampling
 from nnkiln.tasks.task import Task
 
 PIXEL_BYTES = {"rgb888": 3, "rgb565": 2, "yuyv": 2, "gray": 1}
@@ -77,9 +76,10 @@ def processing_files(name: str, task: Task, frame: FrameFormat | None) -> dict[s
     stems = {}
     placement = Placement((1, 1), (0, 0))
     if frame:
-        blank = Image.new("RGB", (frame.width, frame.height))
-        fitted, placement = fit_image(blank, task.feeding.layout, task.feeding.preprocessing.resize)
-        context |= _preprocessing(task.feeding, frame, fitted, placement)
+        feeding, size = task.feeding, (frame.width, frame.height)
+        plan = plan_resampling(size, feeding.layout, feeding.preprocessing.resize)
+        placement = plan.placement
+        context |= _preprocessing(feeding, frame, plan)
         stems["preprocess"] = "preprocess"
     if task.decoder:
         context |= _postprocessing(task) | {"placement": placement}
@@ -91,18 +91,8 @@ def processing_files(name: str, task: Task, frame: FrameFormat | None) -> dict[s
     }
 
 
-def _preprocessing(
-    feeding: Feeding, frame: FrameFormat, fitted: Image.Image, placement: Placement
-) -> dict[str, object]:
-    """`fitted` is a black frame's picture, in which only margins have any colour."""
-    layout, levels = feeding.layout, feeding.levels
-    across, down = map(
-        plan_axis,
-        (frame.width, frame.height),
-        (layout.width, layout.height),
-        placement.scale,
-        placement.offset,
-    )
+def _preprocessing(feeding: Feeding, frame: FrameFormat, plan: Resampling) -> dict[str, object]:
+    layout, levels, across, down = feeding.layout, feeding.levels, plan.across, plan.down
     colours = 1 if frame.name == "gray" else 3
     shifts = np.unique(levels.astype(np.float64) - np.arange(256))
     shifted = len(shifts) == 1 and shifts[0].is_integer()
@@ -117,7 +107,7 @@ def _preprocessing(
         "down": down,
         "weight_bits": WEIGHT_BITS,
         "strip": min(max(_RING_BYTES // (down.widest * colours), 1), len(across.taps)),
-        "margin": int(np.asarray(fitted).max()),
+        "margin": int(plan.blank.max()),
         "shifted": linear("level", int(shifts[0])) if shifted else None,
         "tables": [[literal(level) for level in row] for row in tables.tolist()],
     }

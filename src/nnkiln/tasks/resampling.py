@@ -8,6 +8,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
+
+from nnkiln.graph import Array
+from nnkiln.options import Resize
+from nnkiln.samples.images import Layout, Placement, fit_image
 
 WEIGHT_BITS = 22
 """Pillow's, for 8-bit pixels."""
@@ -26,7 +31,22 @@ class Axis:
         return max(count for _, count, _ in self.taps)
 
 
-def plan_axis(frame: int, side: int, scale: float, offset: float) -> Axis:
+@dataclass(frozen=True)
+class Resampling:
+    across: Axis
+    down: Axis
+    placement: Placement
+    blank: Array
+    """A black frame's pixels, in which only margins have any colour."""
+
+
+def plan_resampling(size: tuple[int, int], layout: Layout, resize: Resize) -> Resampling:
+    blank, placement = fit_image(Image.new("RGB", size), layout, resize)
+    across, down = map(_plan_axis, size, blank.size, placement.scale, placement.offset)
+    return Resampling(across, down, placement, np.asarray(blank))
+
+
+def _plan_axis(frame: int, side: int, scale: float, offset: float) -> Axis:
     """The frame's point x lies at `x * scale + offset` of the input's `side` pixels."""
     margin = max(round(offset), 0)
     length = min(round(frame * scale), side)

@@ -1,5 +1,5 @@
 /* Resizes a video's frame on this machine, to the very levels that the firmware's filter gives.
- * Only zig builds it, so it uses Clang's vectors. */
+ * Only zig builds it, so it uses Clang's vectors. resizer.py defines ROWS and WEIGHT_BITS. */
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -11,7 +11,6 @@
 #endif
 
 #define HALF (1u << (WEIGHT_BITS - 1))
-#define ROWS 4
 
 /* Two pixels, and two lanes whose weights are zero. */
 typedef uint8_t pair_bytes __attribute__((ext_vector_type(8), aligned(1)));

@@ -8,13 +8,12 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from nnkiln.graph import Array
 from nnkiln.options import Resize
-from nnkiln.samples.images import Layout, fit_image
+from nnkiln.samples.images import Layout
 from nnkiln.targets import find_target
-from nnkiln.tasks.resampling import WEIGHT_BITS, Axis, plan_axis
+from nnkiln.tasks.resampling import WEIGHT_BITS, Axis, plan_resampling
 from nnkiln.toolchains import find_toolchain
 
 _ROWS = 4
@@ -44,10 +43,9 @@ class Resizer:
     """For frames of one size. Several threads may use it at once."""
 
     def __init__(self, size: tuple[int, int], layout: Layout, resize: Resize) -> None:
-        blank, self.placement = fit_image(Image.new("RGB", size), layout, resize)
-        self._margins = np.asarray(blank)
-        scale, offset = self.placement.scale, self.placement.offset
-        across, down = map(plan_axis, size, blank.size, scale, offset)
+        plan = plan_resampling(size, layout, resize)
+        self.placement, self._margins = plan.placement, plan.blank
+        across, down = plan.across, plan.down
         self._corner = np.s_[down.margin :, across.margin :]
         self._across, self._down = _Table(across, paired=True), _Table(down, paired=False)
 
@@ -73,7 +71,8 @@ resizer_for = lru_cache(maxsize=4)(Resizer)
 
 @cache
 def _compiled() -> Any:
-    toolchain = find_toolchain(find_target("host"), cflags=[f"-DWEIGHT_BITS={WEIGHT_BITS}"])
+    macros = [f"-DWEIGHT_BITS={WEIGHT_BITS}", f"-DROWS={_ROWS}"]
+    toolchain = find_toolchain(find_target("host"), cflags=macros)
     source = (resources.files(__package__) / "resize.c").read_text("utf-8")
     function = ctypes.CDLL(str(toolchain.link_shared({"resize.c": source}))).resize
     pointer, size, table = ctypes.c_void_p, ctypes.c_size_t, ctypes.POINTER(_Table)

@@ -47,8 +47,7 @@ class Frame:
 
     @property
     def size(self) -> tuple[int, int]:
-        content = self.content
-        return content.size if isinstance(content, Image.Image) else content.shape[1::-1]
+        return video.size_of(self.content)
 
     @cached_property
     def picture(self) -> Image.Image:

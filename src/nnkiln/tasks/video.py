@@ -80,6 +80,11 @@ def _frames(capture: Any) -> Iterator[tuple[Array, float]]:
         capture.release()
 
 
+def size_of(picture: Image.Image | Array) -> tuple[int, int]:
+    """The width and height of a picture, or of a frame's pixels."""
+    return picture.size if isinstance(picture, Image.Image) else picture.shape[1::-1]
+
+
 def as_picture(pixels: Array) -> Image.Image:
     return Image.frombytes("RGB", (pixels.shape[1], pixels.shape[0]), pixels.data, "raw", "BGR")
 
