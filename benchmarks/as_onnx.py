@@ -3,8 +3,7 @@
 import numpy as np
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from nnkiln import ops
-from nnkiln.graph import Graph, Node
+from nnkiln.ir import Graph, Node, ops
 from nnkiln.quantizer.preparation import prepare
 from nnkiln.quantizer.settings import Settings
 

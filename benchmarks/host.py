@@ -20,8 +20,8 @@ import nnkiln
 from benchmarks.mlperf import BASELINE, MOBILENET_V2
 from benchmarks.tables import models_folder, print_table
 from nnkiln.formats.tflite.draft import Draft
-from nnkiln.graph import Tensor
-from nnkiln.ops import Interpreter as Meaning
+from nnkiln.ir import Tensor
+from nnkiln.ir.ops import Interpreter as Meaning
 
 TURNS = 200
 BATCH_SECONDS = 0.002

@@ -20,10 +20,10 @@ from PIL import Image
 
 import nnkiln
 from benchmarks.tables import models_folder, print_table
+from nnkiln.apps.samples.images import load_image
+from nnkiln.apps.vision.task import prepare_task
 from nnkiln.cli import main
 from nnkiln.runtime import process_frames
-from nnkiln.samples.images import load_image
-from nnkiln.tasks.task import prepare_task
 
 MODELS = models_folder()
 SAMPLES = MODELS.parent / "samples"

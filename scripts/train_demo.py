@@ -15,12 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
-from nnkiln import demo, ops
-from nnkiln.demo.drawings import ENCODING, LABELS, SIDE, draw, encode
+from nnkiln.apps import demo
+from nnkiln.apps.demo.drawings import ENCODING, LABELS, SIDE, draw, encode
 from nnkiln.formats import tflite
-from nnkiln.graph import Array, Graph, Node, Quantization, Tensor
-from nnkiln.ops import arithmetic
-from nnkiln.ops.sliding import output_shape, same_padding, taps
+from nnkiln.ir import Array, Graph, Node, Quantization, Tensor, ops
+from nnkiln.ir.ops import arithmetic
+from nnkiln.ir.ops.sliding import output_shape, same_padding, taps
 
 STEPS = 4000
 BATCH = 32

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 import nnkiln
+from tests.execute.toolchains.installed import runnable
 from tests.support.compiled import assert_close_enough, load_built
 from tests.support.draws import Draws
 from tests.support.oracles import tflite_micro
 from tests.support.sweeps import quick
-from tests.toolchains.installed import runnable
 
 TARGETS = ("portable", "host", "cortex-m0", "cortex-m4", "cortex-m33", "cortex-m55", "rv32imc")
 TARGETS += ("aarch64", "hexagon-v65", "hifi4", "c28x", "c66x")

@@ -8,7 +8,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import nnkiln
-from nnkiln.stimuli import random_samples
+from nnkiln.execute.stimuli import random_samples
 from tests.support.compiled import assert_close_enough
 from tests.support.corpus import CORPUS, corpus_path
 from tests.support.editing import pack, unpack

@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 import nnkiln
-from nnkiln import demo
+from nnkiln.apps import demo
 from nnkiln.formats.tflite.listing import operator_table
-from tests.toolchains.installed import ARM_GCC, need
+from tests.execute.toolchains.installed import ARM_GCC, need
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 

@@ -15,13 +15,13 @@ import pytest
 from PIL import Image
 
 from nnkiln.cli import main
+from tests.apps.vision.heads import plain_suppression
+from tests.apps.vision.toys import COLOURS, LEVELS, colour_detector, squares
+from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.support.builder import Builder
 from tests.support.corpus import corpus_path
 from tests.support.oracles import litert_reference
 from tests.support.programs import STRICT, run
-from tests.tasks.heads import plain_suppression
-from tests.tasks.toys import COLOURS, LEVELS, colour_detector, squares
-from tests.toolchains.installed import ARM_GCC, need
 
 EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
 

@@ -5,11 +5,11 @@ import pytest
 
 import nnkiln
 from benchmarks.mlperf import BASELINE
+from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.support.compiled import assert_close_enough
 from tests.support.corpus import corpus_path
 from tests.support.oracles import tflite_micro
 from tests.support.sweeps import quick
-from tests.toolchains.installed import ARM_GCC, need
 
 KWS, RESNET, VWW = "mlperf/kws_dscnn_int8", "mlperf/resnet8_cifar10_int8", "mlperf/vww96_int8"
 ANOMALY, WAKE_WORD = "mlperf/ad01_int8", "mlperf/streaming_wakeword_int8"

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from nnkiln.errors import CheckError, InputError, NnkilnError
+from nnkiln.support.errors import CheckError, InputError, NnkilnError
 
 __all__ = [
     "Build",

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnkiln import compiler
+from nnkiln.backend import compiler
 from tests.support.builder import Builder
 from tests.support.oracles import tflite_micro
 

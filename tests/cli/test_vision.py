@@ -10,14 +10,14 @@ import numpy as np
 import pytest
 from PIL import Image, ImageGrab
 
+from nnkiln.apps.vision.window import Window
 from nnkiln.cli import main
-from nnkiln.tasks.window import Window
-from tests.devices.qemu_board import build_firmware, running
+from tests.apps.vision.toys import COLOURS, LEVELS, colour_classifier, colour_detector, squares
+from tests.execute.devices.qemu_board import build_firmware, running
+from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.support.builder import Builder
 from tests.support.corpus import corpus_path
 from tests.support.oracles import tflite_micro
-from tests.tasks.toys import COLOURS, LEVELS, colour_classifier, colour_detector, squares
-from tests.toolchains.installed import ARM_GCC, need
 
 CLASSIFY, DETECT = ("classify", "colours.tflite"), ("detect", "cells.tflite", "--threshold", "0.6")
 

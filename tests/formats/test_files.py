@@ -4,8 +4,8 @@ import zipfile
 
 import pytest
 
-from nnkiln.errors import InputError
 from nnkiln.formats import files, read_model
+from nnkiln.support.errors import InputError
 from tests.support.builder import Builder
 from tests.support.corpus import corpus_path
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from nnkiln.formats.metadata import Metadata, read_metadata
+from tests.apps.vision.toys import colour_classifier
 from tests.support.corpus import corpus_path
-from tests.tasks.toys import colour_classifier
 
 SSD = "models/vision/ssd_mobilenet_v1_coco_uint8_postprocess.tflite"
 

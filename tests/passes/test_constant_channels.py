@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from nnkiln.passes import canonicalize
 from tests.support.builder import Builder
 from tests.support.compiled import assert_compiled_agrees

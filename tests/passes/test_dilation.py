@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from nnkiln import ops
-from nnkiln.ops import Interpreter
+from nnkiln.ir import ops
+from nnkiln.ir.ops import Interpreter
 from nnkiln.passes import canonicalize
 from tests.support.agreement import assert_same_arrays
 from tests.support.builder import Builder

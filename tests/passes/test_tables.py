@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from nnkiln.passes.tables import tabulate_functions
 from tests.support.agreement import assert_same_arrays
 from tests.support.builder import Builder

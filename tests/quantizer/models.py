@@ -9,7 +9,7 @@ import nnkiln
 from nnkiln.formats import network as net
 from nnkiln.formats import tflite
 from nnkiln.formats.tflite.container import enum_names
-from nnkiln.ops import Axis
+from nnkiln.ir.ops import Axis
 from tests.support.oracles import litert_reference
 
 IMAGE = (1, 6, 6, 4)

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import nnkiln
-from nnkiln import ops
 from nnkiln.formats import network as net
-from nnkiln.ops import Axis
+from nnkiln.ir import ops
+from nnkiln.ir.ops import Axis
 from tests.quantizer.models import (
     IMAGE,
     as_model,

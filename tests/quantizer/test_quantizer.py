@@ -7,12 +7,13 @@ from ai_edge_litert import interpreter as litert
 from ai_edge_litert import schema_py_generated as schema
 
 import nnkiln
-from nnkiln import InputError, ops
+from nnkiln import InputError
 from nnkiln.cli import main
 from nnkiln.formats import network as net
 from nnkiln.formats import tflite
 from nnkiln.formats.streaming import carry_state
-from nnkiln.ops import Axis
+from nnkiln.ir import ops
+from nnkiln.ir.ops import Axis
 from tests.quantizer.models import (
     IMAGE,
     as_model,

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import nnkiln
+from nnkiln.execute.stimuli import random_samples
 from nnkiln.runtime import Configuration, DeviceType, ExecutionObjectPipeline, Executor
-from nnkiln.stimuli import random_samples
 from tests.support import npus
 from tests.support.builder import Builder
 from tests.support.compiled import assert_close_enough, load_built

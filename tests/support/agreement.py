@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnkiln.formats import tflite
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.oracles import tflite_micro
 
 

@@ -6,7 +6,7 @@ import os
 import re
 import subprocess
 
-from tests.toolchains.installed import need
+from tests.execute.toolchains.installed import need
 
 _FLAGS = (
     "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking"

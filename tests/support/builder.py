@@ -16,14 +16,13 @@ from functools import partial
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats import tflite
-from nnkiln.graph import Graph, Node, Quantization, Tensor
-from nnkiln.ops import arithmetic
-from nnkiln.ops.formula import evaluate
-from nnkiln.ops.functions import function
-from nnkiln.ops.scaled_functions import Call
-from nnkiln.ops.sliding import same_padding
+from nnkiln.ir import Graph, Node, Quantization, Tensor, ops
+from nnkiln.ir.ops import arithmetic
+from nnkiln.ir.ops.formula import evaluate
+from nnkiln.ir.ops.functions import function
+from nnkiln.ir.ops.scaled_functions import Call
+from nnkiln.ir.ops.sliding import same_padding
 
 INT8 = np.dtype(np.int8)
 FLOAT32 = np.dtype(np.float32)

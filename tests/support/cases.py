@@ -11,8 +11,8 @@ import numpy as np
 import nnkiln
 from nnkiln.formats import tflite
 from nnkiln.formats.tflite.draft import Draft
-from nnkiln.graph import Quantization, Tensor
-from nnkiln.ops import Interpreter
+from nnkiln.ir import Quantization, Tensor
+from nnkiln.ir.ops import Interpreter
 from tests.support.oracles import litert_reference, tflite_micro
 
 TARGETS = ("portable", "cortex-m4")

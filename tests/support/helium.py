@@ -1,9 +1,9 @@
 """Hold the Helium kernels against an oracle, with each edge of the arena guarded in turn."""
 
 import nnkiln
+from tests.execute.toolchains.installed import runnable
 from tests.support.compiled import assert_close_enough, load_built
 from tests.support.oracles import tflite_micro
-from tests.toolchains.installed import runnable
 
 TARGET = "cortex-m55"
 

@@ -15,7 +15,7 @@ import nnkiln
 from nnkiln.formats.onnx import read
 from nnkiln.formats.onnx.container import EXACT_TYPES
 from nnkiln.formats.onnx.operators import IMPORTERS, SPELLED_OUT
-from nnkiln.graph import Graph
+from nnkiln.ir import Graph
 
 
 @dataclass
@@ -107,7 +107,7 @@ def run_together(graphs, inputs, target="portable"):
     )
     model = nnkiln.Model(Path("cases.onnx"), whole)
     # Looking for the best order among so many unrelated steps would take most of the time.
-    with mock.patch("nnkiln.schedule.planner.order_steps", lambda steps: steps):
+    with mock.patch("nnkiln.backend.schedule.planner.order_steps", lambda steps: steps):
         options = {"user_inputs": True, "user_outputs": True, "cflags": "-O0 -Wall -Wextra -Werror"}
         build = nnkiln.compile(model, target, **options)
     with build.open() as device:

@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 import nnkiln
 from nnkiln.formats.onnx import read
 from nnkiln.formats.selection import Selection
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.compiled import assert_close_enough
 
 

@@ -4,9 +4,9 @@ import subprocess
 
 import numpy as np
 
+from tests.execute.toolchains.installed import need
 from tests.support.builder import Builder
 from tests.support.oracles import tflite_micro
-from tests.toolchains.installed import need
 
 STRICT = ("-Wall", "-Wextra", "-Wshadow", "-Wvla", "-Wcast-align", "-Werror")
 

@@ -16,7 +16,7 @@ from flatbuffers import flexbuffers
 
 import nnkiln
 from nnkiln.formats import tflite
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.compiled import assert_close_enough
 from tests.support.editing import pack
 

@@ -2,7 +2,7 @@
 
 from hypothesis import strategies as st
 
-from nnkiln.ops import Activation
+from nnkiln.ir.ops import Activation
 
 seeds = st.integers(0, 2**32 - 1)
 zero_points = st.integers(-128, 127)

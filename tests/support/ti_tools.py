@@ -7,7 +7,7 @@ import json
 import os
 import sys
 
-from tests.toolchains.installed import need
+from tests.execute.toolchains.installed import need
 
 _COMPILER = """
 import json, pathlib, subprocess, sys

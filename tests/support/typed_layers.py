@@ -9,12 +9,11 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkiln import ops
 from nnkiln.formats import tflite
-from nnkiln.graph import Quantization, Tensor
-from nnkiln.ops import arithmetic
-from nnkiln.ops.convolution import centred_values
-from nnkiln.ops.requantization import Rounding
+from nnkiln.ir import Quantization, Tensor, ops
+from nnkiln.ir.ops import arithmetic
+from nnkiln.ir.ops.convolution import centred_values
+from nnkiln.ir.ops.requantization import Rounding
 from tests.support import editing
 from tests.support.builder import Builder, _activation, _pair, _window
 from tests.support.oracles import litert_reference, tflite_micro

@@ -4,9 +4,9 @@ from nnkiln.api.build import Build
 from nnkiln.api.compiling import compile, tvmc_compile
 from nnkiln.api.model import Model, load
 from nnkiln.api.quantizing import Quantized, quantize
-from nnkiln.devices import Device
-from nnkiln.profile import Profile
-from nnkiln.verify import Verification
+from nnkiln.execute.devices import Device
+from nnkiln.execute.profile import Profile
+from nnkiln.execute.verify import Verification
 
 __all__ = [
     "Build",

@@ -9,31 +9,32 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from nnkiln import compiler
 from nnkiln.api.model import Model, StrPath
-from nnkiln.compat.fastrpc import fastrpc_files
-from nnkiln.compat.layout import Layout
-from nnkiln.compat.project import project_files
-from nnkiln.compat.wrappers import Wrappers
-from nnkiln.devices import Device, open_device
-from nnkiln.devices.agent import DEFAULT_BAUD, SerialBoard, agent_files
-from nnkiln.devices.npu import check_executable
-from nnkiln.emit.grouped import GroupedProgram
-from nnkiln.emit.program import Program
-from nnkiln.errors import InputError
-from nnkiln.groups import pipeline_files, refuse_with_groups
-from nnkiln.ops.control import supplied_nodes
-from nnkiln.options import Options, PixelFormat, Resize, TaskKind
-from nnkiln.profile import Profile, profile, summarize
-from nnkiln.progress import announce
+from nnkiln.apps.samples import Data, Numbers, Preprocessing, conform_sample, read_samples
+from nnkiln.apps.vision.processing import Processing, Request
+from nnkiln.backend import compiler
+from nnkiln.backend.codegen.program import Program
+from nnkiln.backend.codegen.stages import StagedProgram
+from nnkiln.backend.stages import refuse_with_groups
+from nnkiln.execute.devices import Device, open_device
+from nnkiln.execute.devices.agent import DEFAULT_BAUD, SerialBoard, agent_files
+from nnkiln.execute.profile import Profile, profile, summarize
+from nnkiln.execute.toolchains import Toolchain, build_library
+from nnkiln.execute.verify import DEFAULT_TOLERANCE, Verification, verify
+from nnkiln.export.fastrpc import fastrpc_files
+from nnkiln.export.layout import Layout
+from nnkiln.export.project import project_files
+from nnkiln.export.tidl import pipeline_files
+from nnkiln.export.wrappers import Wrappers
+from nnkiln.ir.ops.control import custom_nodes
+from nnkiln.npus.stand_ins import check_executable
 from nnkiln.report.documents import Document, build_document
 from nnkiln.report.folder import save_build
 from nnkiln.report.groups import with_groups
 from nnkiln.report.offload import with_partition
-from nnkiln.samples import Data, Numbers, Preprocessing, conform_sample, read_samples
-from nnkiln.tasks.processing import Processing, Request
-from nnkiln.toolchains import Toolchain, build_library
-from nnkiln.verify import DEFAULT_TOLERANCE, Verification, verify
+from nnkiln.support.errors import InputError
+from nnkiln.support.options import Options, PixelFormat, Resize, TaskKind
+from nnkiln.support.progress import announce
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Build:
         self._refuse_groups(agent=agent, project=project, fastrpc=fastrpc)
         compiler.check_octets(self.toolchain.target, agent=agent, project=project)
         pipeline = {}
-        if isinstance(self.program, GroupedProgram):
+        if isinstance(self.program, StagedProgram):
             pipeline = pipeline_files(self.program)
             if lib and {each.target for each in self.program.groups} != {self.toolchain.target}:
                 raise InputError("--lib makes one library, so every group must be for --target")
@@ -185,7 +186,7 @@ class Build:
         return compiler.trade_offs(graph, self.toolchain.target, self.options)
 
     def _refuse_groups(self, **asked: object) -> None:
-        if isinstance(self.program, GroupedProgram):
+        if isinstance(self.program, StagedProgram):
             refuse_with_groups(**asked)
 
 
@@ -195,7 +196,7 @@ def check_runnable(build: Build) -> None:
 
 
 def check_whole(model: Model, name: str) -> None:
-    for op, node in supplied_nodes(model.graph):
+    for op, node in custom_nodes(model.graph):
         raise InputError(
             f"{model.path} cannot be run without your C for {op.code!r}",
             f"Layer {node.layers[-1]} calls {name}_{op.function}, which only you have.",

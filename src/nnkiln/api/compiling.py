@@ -10,23 +10,23 @@ from functools import partial
 from pathlib import Path
 from typing import get_args
 
-from nnkiln import compiler
 from nnkiln.api.build import Build
 from nnkiln.api.model import Model, StrPath
-from nnkiln.boards import find_board
-from nnkiln.compat.fitting import choose_target, fit
-from nnkiln.compat.tvmc import make_artifacts
-from nnkiln.compat.tvmc.request import read_request
-from nnkiln.errors import CheckError, InputError
-from nnkiln.groups import Groups, compile_groups, refuse_with_groups
-from nnkiln.names import check_memory_names, check_model_name, suggest_name
-from nnkiln.options import Compat, FloatAbi, Goal, Memory, Options
-from nnkiln.progress import announce
-from nnkiln.sizes import parse_size
-from nnkiln.streaming import over_window
+from nnkiln.backend import compiler
+from nnkiln.backend.stages import Groups, compile_groups, refuse_with_groups
+from nnkiln.execute.toolchains import find_toolchain
+from nnkiln.execute.toolchains.commands import split_words
+from nnkiln.export.fitting import choose_target, fit
+from nnkiln.export.tvmc import make_artifacts
+from nnkiln.export.tvmc.request import read_request
+from nnkiln.passes.streaming import over_window
+from nnkiln.support.errors import CheckError, InputError
+from nnkiln.support.names import check_memory_names, check_model_name, suggest_name
+from nnkiln.support.options import Compat, FloatAbi, Goal, Memory, Options
+from nnkiln.support.progress import announce
+from nnkiln.support.sizes import parse_size
+from nnkiln.targets.boards import find_board
 from nnkiln.targets.npus import find_npu
-from nnkiln.toolchains import find_toolchain
-from nnkiln.toolchains.commands import split_words
 
 
 def compile(

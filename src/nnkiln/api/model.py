@@ -9,8 +9,8 @@ from pathlib import Path
 
 from nnkiln.formats import read_model
 from nnkiln.formats.selection import Lengths, Selection, names, parse_shape
-from nnkiln.graph import Graph, Shape, Tensor
-from nnkiln.progress import announce
+from nnkiln.ir import Graph, Shape, Tensor
+from nnkiln.support.progress import announce
 
 StrPath = str | os.PathLike[str]
 

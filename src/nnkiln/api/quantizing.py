@@ -8,15 +8,15 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from nnkiln.api.model import Model, StrPath
-from nnkiln.errors import InputError
-from nnkiln.options import ActivationType, EdgeType, Estimator, Resize, WeightType
+from nnkiln.apps.samples import Data, Numbers, Preprocessing, read_samples
+from nnkiln.apps.samples.labels import read_labels
 from nnkiln.quantizer import Outcome, check_destination, quantize_graph
 from nnkiln.quantizer.settings import Settings
 from nnkiln.report.documents import Document
 from nnkiln.report.quantization import quantization_document
-from nnkiln.samples import Data, Numbers, Preprocessing, read_samples
-from nnkiln.samples.labels import read_labels
-from nnkiln.saving import replace_files
+from nnkiln.support.errors import InputError
+from nnkiln.support.options import ActivationType, EdgeType, Estimator, Resize, WeightType
+from nnkiln.support.saving import replace_files
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import typer
 
 import nnkiln
 from nnkiln.cli import about, boards, demo, models, profile, quantize, tvmc, vision
-from nnkiln.errors import CheckError, NnkilnError
-from nnkiln.sizes import SIZE_HELP
+from nnkiln.support.errors import CheckError, NnkilnError
+from nnkiln.support.sizes import SIZE_HELP
 
 _INTERNAL_ERROR = 70
 

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 
 import nnkiln
 from nnkiln.cli.output import Json, present, working
-from nnkiln.errors import CheckError, NnkilnError
-from nnkiln.extras import EXTRAS, install_command
+from nnkiln.support.errors import CheckError, NnkilnError
+from nnkiln.support.extras import EXTRAS, install_command
 from nnkiln.targets import all_targets, find_target
 
 if TYPE_CHECKING:
@@ -52,9 +52,9 @@ def targets(as_json: Json = False) -> None:
 
 def doctor(as_json: Json = False) -> None:
     """Check that this machine can build and run models."""
-    from nnkiln.devices.qemu import INSTALLING
+    from nnkiln.execute.devices.qemu import INSTALLING
+    from nnkiln.execute.toolchains import cache_folder
     from nnkiln.report.documents import document
-    from nnkiln.toolchains import cache_folder
 
     with working():
         checks = [_check(package, partial(metadata.version, package)) for package in _PACKAGES]
@@ -97,7 +97,7 @@ def _check(name: str, attempt: Callable[[], str], required: bool = True) -> "Doc
 
 
 def _try_target(target: str) -> str:
-    from nnkiln.demo import model_path
+    from nnkiln.apps.demo import model_path
 
     result = nnkiln.compile(nnkiln.load(model_path()), target).verify(count=1)
     if result.failure:
@@ -106,8 +106,8 @@ def _try_target(target: str) -> str:
 
 
 def _find_emulator(program: str) -> str:
-    from nnkiln.devices.qemu import locate
-    from nnkiln.toolchains.commands import run_tool
+    from nnkiln.execute.devices.qemu import locate
+    from nnkiln.execute.toolchains.commands import run_tool
 
     users = [
         each.name
@@ -131,7 +131,7 @@ def _find_extra(name: str) -> str:
 
 
 def _find_compiler(name: str) -> str:
-    from nnkiln.toolchains import find_toolchain
+    from nnkiln.execute.toolchains import find_toolchain
 
     if not shutil.which(name):
         users = ", ".join(each.name for each in all_targets() if each.gcc == name)

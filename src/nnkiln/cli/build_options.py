@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import nnkiln
-from nnkiln.errors import InputError
-from nnkiln.options import Compat, FloatAbi, Goal
+from nnkiln.support.errors import InputError
+from nnkiln.support.options import Compat, FloatAbi, Goal
 
 Npu = Annotated[
     str | None,

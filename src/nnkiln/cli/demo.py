@@ -19,7 +19,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Compile, verify, profile and run a small built-in model."""
-    from nnkiln.demo import LABELS, model_path, sample
+    from nnkiln.apps.demo import LABELS, model_path, sample
     from nnkiln.report.documents import document, verification_document
 
     drawing = sample(seed)

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import nnkiln
-from nnkiln.errors import InputError
+from nnkiln.support.errors import InputError
 
 ModelPath = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A .tflite, .onnx or frozen .pb file.")

@@ -22,8 +22,8 @@ from nnkiln.cli.output import (
 )
 from nnkiln.cli.port import DEFAULT_BAUD, Baud, Port
 from nnkiln.cli.samples import SAMPLES_HELP, Mean, Resizing, Std, open_samples
-from nnkiln.errors import InputError
-from nnkiln.progress import announce, counted
+from nnkiln.support.errors import InputError
+from nnkiln.support.progress import announce, counted
 
 if TYPE_CHECKING:
     from nnkiln.report.documents import Document
@@ -44,14 +44,14 @@ def inspect(
     as_json: Json = False,
 ) -> None:
     """Show a model's inputs, outputs and layers, and which would miss the tuned kernels."""
-    from nnkiln.compiler import choose_kernels
-    from nnkiln.partition import survey
+    from nnkiln.apps.vision.task import explain_outputs
+    from nnkiln.backend.compiler import choose_kernels
+    from nnkiln.backend.partition import survey
     from nnkiln.report.documents import model_document
     from nnkiln.report.offload import with_partition
     from nnkiln.report.summaries import show_model
     from nnkiln.report.vision import detector_document
     from nnkiln.targets import find_target
-    from nnkiln.tasks.task import explain_outputs
 
     check_page_options(html, time_stamps)
     target = only_target(targets or ["cortex-m4"])
@@ -155,7 +155,7 @@ def run(
 
     from nnkiln.report.documents import document
     from nnkiln.report.terminal import say
-    from nnkiln.saving import replace_files
+    from nnkiln.support.saving import replace_files
 
     given = open_samples(source, build.model, mean, std, resize)
     if destination:

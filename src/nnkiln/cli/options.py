@@ -11,7 +11,7 @@ import nnkiln
 from nnkiln.cli.build_options import build_model
 from nnkiln.cli.load_options import load_model
 from nnkiln.cli.output import note, working
-from nnkiln.errors import InputError
+from nnkiln.support.errors import InputError
 
 Builders = dict[str, Callable[..., "nnkiln.Build"]]
 """By target. Keyword arguments replace the command's own options."""

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nnkiln.errors import InputError
-from nnkiln.progress import listening
+from nnkiln.support.errors import InputError
+from nnkiln.support.progress import listening
 
 if TYPE_CHECKING:
     import nnkiln
@@ -66,7 +66,7 @@ def save_page(
     path: Path, build: nnkiln.Build, report: Document, time_stamps: Path | None = None
 ) -> None:
     from nnkiln.report.page import model_page
-    from nnkiln.saving import replace_files
+    from nnkiln.support.saving import replace_files
 
     page = model_page(report, build.model.graph, build.program, time_stamps)
     replace_files(path.parent, {path.name: page.encode()})

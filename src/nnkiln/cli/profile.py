@@ -20,7 +20,7 @@ from nnkiln.cli.output import (
     working,
 )
 from nnkiln.cli.port import DEFAULT_BAUD, Baud, Port
-from nnkiln.errors import InputError, NnkilnError
+from nnkiln.support.errors import InputError, NnkilnError
 
 if TYPE_CHECKING:
     from nnkiln.report.documents import Document
@@ -50,8 +50,8 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Measure instructions, RAM and flash for each layer. Repeat --target to compare targets."""
+    from nnkiln.apps.samples import read_samples
     from nnkiln.report.profiles import show_profile
-    from nnkiln.samples import read_samples
 
     def measure(build: "nnkiln.Build") -> "Document":
         sample = next(iter(read_samples(source, build.model.inputs))) if source else ()
@@ -81,7 +81,7 @@ def profile(
 
 
 def _without_and_with_npu(builders: Builders, npu: str | None, converted: Path | None) -> Builders:
-    from nnkiln.ops.offloaded import Offloaded
+    from nnkiln.ir.ops.offloaded import Offloaded
     from nnkiln.targets.npus import find_npu
 
     name, changes = find_npu(npu).name if npu else "NPU", {}
@@ -105,7 +105,7 @@ def _compare(
 
     That NXP's converter is absent is no failure: most users cannot have every vendor's tools.
     """
-    from nnkiln.partition.neutron import MissingConverterError
+    from nnkiln.npus.neutron.converter import MissingConverterError
     from nnkiln.report.comparison import comparison_document, show_comparison
 
     results: dict[str, Document | NnkilnError] = {}

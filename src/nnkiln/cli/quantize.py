@@ -9,7 +9,7 @@ import nnkiln
 from nnkiln.cli.options import reading
 from nnkiln.cli.output import Json, present, working
 from nnkiln.cli.samples import SAMPLES_HELP, Mean, Resizing, Std, open_samples
-from nnkiln.options import ActivationType, EdgeType, Estimator, WeightType
+from nnkiln.support.options import ActivationType, EdgeType, Estimator, WeightType
 
 if TYPE_CHECKING:
     from nnkiln.report.documents import Document

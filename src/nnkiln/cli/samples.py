@@ -7,10 +7,10 @@ import typer
 
 import nnkiln
 from nnkiln.cli.output import note
-from nnkiln.options import Resize
+from nnkiln.support.options import Resize
 
 if TYPE_CHECKING:
-    from nnkiln.samples import Samples
+    from nnkiln.apps.samples import Samples
 
 SAMPLES_HELP = "A .npy, .npz, CSV, WAV, raw or image file, or a folder of them."
 
@@ -30,7 +30,7 @@ def open_samples(
     path: Path, model: "nnkiln.Model", mean: str | None, std: str | None, resize: Resize
 ) -> "Samples":
     """Open the samples, and say what was assumed or skipped."""
-    from nnkiln.samples import Preprocessing, read_samples
+    from nnkiln.apps.samples import Preprocessing, read_samples
 
     samples = read_samples(path, model.inputs, Preprocessing.parse(mean, std, resize))
     for notice in samples.notices:

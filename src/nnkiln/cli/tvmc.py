@@ -61,11 +61,11 @@ def compile(
     as_json: Json = False,
 ) -> None:
     """Write mod.a, tvmgen_default.h and their C, as TI's compiler does."""
-    from nnkiln.compat.tvmc import make_artifacts
-    from nnkiln.compat.tvmc.request import read_request
+    from nnkiln.export.tvmc import make_artifacts
+    from nnkiln.export.tvmc.request import read_request
     from nnkiln.report.documents import document
     from nnkiln.report.terminal import say
-    from nnkiln.sizes import format_size
+    from nnkiln.support.sizes import format_size
 
     with working():
         made = make_artifacts(read_request(context.params))

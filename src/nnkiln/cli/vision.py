@@ -10,7 +10,7 @@ from nnkiln.cli.options import compiling
 from nnkiln.cli.output import Json
 from nnkiln.cli.port import DEFAULT_BAUD, Baud, Port
 from nnkiln.cli.samples import Mean, Std
-from nnkiln.options import PixelFormat, Resize, TaskKind
+from nnkiln.support.options import PixelFormat, Resize, TaskKind
 
 _Sources = Annotated[
     list[str],
@@ -89,8 +89,8 @@ def classify(
     as_json: Json = False,
 ) -> None:
     """Name what is in images, videos or a camera's view."""
+    from nnkiln.apps.vision.task import prepare_task
     from nnkiln.cli.watching import Watch, watch
-    from nnkiln.tasks.task import prepare_task
 
     model = build.model
     task = prepare_task(
@@ -128,8 +128,8 @@ def detect(
     as_json: Json = False,
 ) -> None:
     """Find objects in images, videos or a camera's view, with YOLO or an SSD."""
+    from nnkiln.apps.vision.task import prepare_task
     from nnkiln.cli.watching import Watch, check_fraction, watch
-    from nnkiln.tasks.task import prepare_task
 
     check_fraction("--threshold", threshold)
     check_fraction("--iou", iou)

@@ -13,23 +13,23 @@ from pathlib import Path
 from threading import Event
 
 from nnkiln.api import Build, Device
+from nnkiln.apps.samples import read_samples
+from nnkiln.apps.vision.answers import Answer, best_classes, detections, in_picture
+from nnkiln.apps.vision.copies import plan_copies, saving
+from nnkiln.apps.vision.decoders import Classifier, Detector
+from nnkiln.apps.vision.drawing import annotate
+from nnkiln.apps.vision.pipeline import run_frames
+from nnkiln.apps.vision.scoring import Accuracy, Matches
+from nnkiln.apps.vision.sources import Frame, Source, find_sources, read_frames
+from nnkiln.apps.vision.task import Task
+from nnkiln.apps.vision.window import Window
 from nnkiln.cli.output import note, working
-from nnkiln.errors import InputError
-from nnkiln.progress import announce
 from nnkiln.report.documents import Document
 from nnkiln.report.terminal import say
 from nnkiln.report.vision import JsonAnswers, TableAnswers
 from nnkiln.runtime import process_frames
-from nnkiln.samples import read_samples
-from nnkiln.tasks.answers import Answer, best_classes, detections, in_picture
-from nnkiln.tasks.copies import plan_copies, saving
-from nnkiln.tasks.decoders import Classifier, Detector
-from nnkiln.tasks.drawing import annotate
-from nnkiln.tasks.pipeline import run_frames
-from nnkiln.tasks.scoring import Accuracy, Matches
-from nnkiln.tasks.sources import Frame, Source, find_sources, read_frames
-from nnkiln.tasks.task import Task
-from nnkiln.tasks.window import Window
+from nnkiln.support.errors import InputError
+from nnkiln.support.progress import announce
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ import re
 import stat
 from pathlib import Path
 
-from nnkiln.errors import InputError
 from nnkiln.formats import tensorflow, tflite
 from nnkiln.formats.foreign import FORMATS, refuse_by_contents, unknown_file, unknown_folder
 from nnkiln.formats.limits import MAX_FILE_BYTES
 from nnkiln.formats.selection import Selection
 from nnkiln.formats.streaming import carry_state
-from nnkiln.graph import Graph
+from nnkiln.ir import Graph
+from nnkiln.support.errors import InputError
 
 _ONNX_START = rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
 """The format has no mark. It opens with its version, and then one of its other fields."""

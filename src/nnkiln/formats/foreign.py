@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from nnkiln.errors import InputError
+from nnkiln.support.errors import InputError
 
 FORMATS = "a TFLite (.tflite), ONNX (.onnx) or frozen TensorFlow (.pb) model"
 

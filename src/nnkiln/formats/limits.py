@@ -2,8 +2,8 @@
 
 import math
 
-from nnkiln.graph import Graph, Shape
-from nnkiln.ops import Window
+from nnkiln.ir import Graph, Shape
+from nnkiln.ir.ops import Window
 
 MAX_FILE_BYTES = 512 * 2**20
 MAX_LAYERS = 20_000

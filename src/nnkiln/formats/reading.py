@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from nnkiln.errors import InputError
 from nnkiln.formats.limits import MAX_FOLDED_ELEMENTS, LimitError, check_limit
-from nnkiln.graph import Node, Tensor
-from nnkiln.names import quoted
-from nnkiln.ops.folding import effort, fold
+from nnkiln.ir import Node, Tensor
+from nnkiln.ir.ops.folding import effort, fold
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 AGAIN = "Download or export the model again."
 

@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from nnkiln.errors import InputError
-from nnkiln.graph import Shape
-from nnkiln.names import quoted
+from nnkiln.ir import Shape
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 OPEN = -1
 """A length that the file leaves to its user."""

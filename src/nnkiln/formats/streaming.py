@@ -7,10 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkiln.errors import InputError
 from nnkiln.formats.selection import find_names, spelled
-from nnkiln.graph import Graph, State, Tensor
-from nnkiln.names import quoted
+from nnkiln.ir import Graph, State, Tensor
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 
 def carry_state(graph: Graph, pairs: Mapping[str, str], source: str) -> Graph:

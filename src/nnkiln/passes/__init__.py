@@ -1,6 +1,6 @@
 """Graph to Graph rewrites, each of which keeps every output's bits."""
 
-from nnkiln.graph import Graph
+from nnkiln.ir import Graph
 from nnkiln.passes.constant_channels import fold_constant_channels
 from nnkiln.passes.constants import fold_constants
 from nnkiln.passes.dead_layers import drop_dead_layers

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nnkiln.graph import Graph, Tensor
-from nnkiln.ops.folding import fold
+from nnkiln.ir import Graph, Tensor
+from nnkiln.ir.ops.folding import fold
 
 
 def fold_constants(graph: Graph) -> Graph:

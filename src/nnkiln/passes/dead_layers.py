@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from nnkiln.graph import Graph
+from nnkiln.ir import Graph
 
 
 def drop_dead_layers(graph: Graph) -> Graph:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnkiln.graph import Graph, Node, Shape, Tensor
-from nnkiln.ops import Axis, BatchToSpace, Conv2D, DepthwiseConv2D, Reshape, SpaceToBatch, Window
+from nnkiln.ir import Graph, Node, Shape, Tensor
+from nnkiln.ir.ops import Axis, BatchToSpace, Conv2D, DepthwiseConv2D, Reshape, SpaceToBatch, Window
 
 
 def fold_dilation(graph: Graph) -> Graph:

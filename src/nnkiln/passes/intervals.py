@@ -6,8 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkiln import ops
-from nnkiln.graph import Array, Graph, Node, Tensor
+from nnkiln.ir import Array, Graph, Node, Tensor, ops
 
 Interval = tuple[Array, Array]
 

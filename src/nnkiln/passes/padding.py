@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from nnkiln.graph import Graph, Node
-from nnkiln.ops import Axis, Conv2D, DepthwiseConv2D, Pad, Window
+from nnkiln.ir import Graph, Node
+from nnkiln.ir.ops import Axis, Conv2D, DepthwiseConv2D, Pad, Window
 
 
 def fold_padding(graph: Graph) -> Graph:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from nnkiln.graph import Array, Graph, Node, Tensor
-from nnkiln.ops import Pointwise, Table
-from nnkiln.ops.elementwise import is_uniform
-from nnkiln.ops.formula import every_value
+from nnkiln.ir import Array, Graph, Node, Tensor
+from nnkiln.ir.ops import Pointwise, Table
+from nnkiln.ir.ops.elementwise import is_uniform
+from nnkiln.ir.ops.formula import every_value
 
 
 @dataclass(frozen=True, eq=False)

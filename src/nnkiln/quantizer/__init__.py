@@ -7,12 +7,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnkiln.errors import InputError
+from nnkiln.apps.samples import Samples
 from nnkiln.formats import tflite
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.graph import Array, Graph
-from nnkiln.names import quoted
-from nnkiln.progress import announce
+from nnkiln.ir import Array, Graph
 from nnkiln.quantizer.calibration import Statistics, calibrate
 from nnkiln.quantizer.conversion import Conversion, convert
 from nnkiln.quantizer.evaluation import (
@@ -26,7 +24,9 @@ from nnkiln.quantizer.outputs import Mixture, find_mixtures, split_outputs
 from nnkiln.quantizer.preparation import prepare
 from nnkiln.quantizer.rules import KEEPING, integer_nodes, is_real
 from nnkiln.quantizer.settings import Settings
-from nnkiln.samples import Samples
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
+from nnkiln.support.progress import announce
 
 _WORRYING_ERROR = 0.5
 

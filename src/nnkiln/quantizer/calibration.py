@@ -7,18 +7,17 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnkiln import ops
-from nnkiln.errors import InputError
+from nnkiln.apps.samples import Origin, Sample, Samples
 from nnkiln.formats.reading import layer_label
-from nnkiln.graph import Array, Graph, Node, Operator, Shape, Tensor
-from nnkiln.names import quoted
-from nnkiln.progress import counted
+from nnkiln.ir import Array, Graph, Node, Operator, Shape, Tensor, ops
 from nnkiln.quantizer.ranges import Histogram, Range, extent, union
 from nnkiln.quantizer.rounding import Moments
 from nnkiln.quantizer.rules import KEEPING, integer_nodes, is_real
 from nnkiln.quantizer.settings import Settings
 from nnkiln.quantizer.weights import is_narrow
-from nnkiln.samples import Origin, Sample, Samples
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
+from nnkiln.support.progress import counted
 
 
 @dataclass

@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln import ops
-from nnkiln.graph import Graph, Node, Quantization, State, Tensor
+from nnkiln.ir import Graph, Node, Quantization, State, Tensor, ops
 from nnkiln.quantizer.calibration import Statistics
 from nnkiln.quantizer.ranges import covering, extent
 from nnkiln.quantizer.rules import JOINING, KEEPING, integer_nodes, is_real

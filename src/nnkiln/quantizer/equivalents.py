@@ -11,10 +11,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.network import Network, Value, apply, clip, concatenate, convolve
 from nnkiln.formats.network import reduce as reduce_axes
-from nnkiln.graph import Graph, Node, Shape, Tensor
+from nnkiln.ir import Graph, Node, Shape, Tensor, ops
 from nnkiln.quantizer.recurrent import UNROLLERS
 from nnkiln.quantizer.settings import Settings
 

@@ -9,12 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln import ops
-from nnkiln.errors import InputError
-from nnkiln.graph import Array, Graph, Tensor
+from nnkiln.apps.samples import Sample, Samples
+from nnkiln.ir import Array, Graph, Tensor, ops
 from nnkiln.quantizer.calibration import in_sequence
 from nnkiln.quantizer.rules import KEEPING
-from nnkiln.samples import Sample, Samples
+from nnkiln.support.errors import InputError
 
 _MOST_COMPARED = 16
 _COMPARED_MACS = 4 * 10**9

@@ -9,10 +9,9 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.network import Network, Value
-from nnkiln.formats.network.finishing import tidy
-from nnkiln.graph import Array, Graph, Node, Tensor
+from nnkiln.formats.network.graphs import tidy
+from nnkiln.ir import Array, Graph, Node, Tensor, ops
 from nnkiln.quantizer.rules import KEEPING
 from nnkiln.quantizer.settings import Settings
 

@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnkiln import ops
-from nnkiln.errors import InputError
-from nnkiln.formats.network.finishing import tidy
-from nnkiln.formats.network.fusion import fuse_layers
-from nnkiln.formats.network.reshapes import merge_reshapes
+from nnkiln.formats.network.graphs import tidy
 from nnkiln.formats.reading import layer_label
 from nnkiln.formats.tflite.operators import EXPORTERS
-from nnkiln.graph import Graph, Node, Tensor
+from nnkiln.ir import Graph, Node, Tensor, ops
 from nnkiln.passes.constants import fold_constants
 from nnkiln.passes.dead_layers import drop_dead_layers
 from nnkiln.passes.dilation import fold_dilation
+from nnkiln.passes.layer_fusion import fuse_layers
 from nnkiln.passes.padding import fold_padding
+from nnkiln.passes.reshapes import merge_reshapes
 from nnkiln.quantizer.equivalents import carry_clamps, substitute_equivalents
 from nnkiln.quantizer.settings import Settings
+from nnkiln.support.errors import InputError
 
 
 def prepare(graph: Graph, settings: Settings) -> Graph:

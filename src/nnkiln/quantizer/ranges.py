@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.graph import Array, Quantization
-from nnkiln.options import Estimator
+from nnkiln.ir import Array, Quantization
+from nnkiln.support.options import Estimator
 
 Range = tuple[float, float]
 """It always holds 0."""

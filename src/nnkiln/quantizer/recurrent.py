@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from nnkiln import ops
 from nnkiln.formats.network import Value, clip, concatenate, convolve, matmul, reduce
 from nnkiln.formats.network.recurrence import unroll_gru, unroll_lstm
-from nnkiln.graph import Operator
-from nnkiln.ops.gru import Gru
-from nnkiln.ops.recurrent import CircularBuffer, Lstm, Svdf
+from nnkiln.ir import Operator, ops
+from nnkiln.ir.ops.gru import Gru
+from nnkiln.ir.ops.recurrent import CircularBuffer, Lstm, Svdf
 
 
 def _svdf(op: Svdf, frame: Value, *operands: Value) -> Sequence[Value]:

@@ -8,9 +8,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln import ops
-from nnkiln.graph import Array, Node
-from nnkiln.ops.sliding import taps
+from nnkiln.ir import Array, Node, ops
+from nnkiln.ir.ops.sliding import taps
 
 _DEEPEST = {8: 3 * 3 * 64, 4: 3 * 3 * 256}
 """By the weights' bits, the longest sum that is worth the time, which grows with its square."""

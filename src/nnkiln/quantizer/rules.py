@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from nnkiln import ops
-from nnkiln.graph import Graph, Node, Quantization, Tensor
+from nnkiln.ir import Graph, Node, Quantization, Tensor, ops
 from nnkiln.quantizer.settings import Settings
 
 BLENDING = {"AVERAGE_POOL_2D", "RESIZE_BILINEAR"}

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from nnkiln import ops
-from nnkiln.graph import Graph, Node, Quantization, Tensor
+from nnkiln.ir import Graph, Node, Quantization, Tensor, ops
 from nnkiln.quantizer.ranges import (
     Histogram,
     Range,

@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from nnkiln.errors import InputError
-from nnkiln.options import ActivationType, EdgeType, Estimator, WeightType
+from nnkiln.support.errors import InputError
+from nnkiln.support.options import ActivationType, EdgeType, Estimator, WeightType
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.reading import FourBitTensor
-from nnkiln.graph import Array, Node, Quantization, Tensor
+from nnkiln.ir import Array, Node, Quantization, Tensor, ops
 from nnkiln.quantizer.rounding import Moments
 from nnkiln.quantizer.settings import Settings
 

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from nnkiln.boards import all_boards
 from nnkiln.report.documents import Document, document
 from nnkiln.report.terminal import say, table
-from nnkiln.sizes import format_size
+from nnkiln.support.sizes import format_size
+from nnkiln.targets.boards import all_boards
 
 
 def boards_document() -> Document:

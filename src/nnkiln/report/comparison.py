@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from nnkiln.errors import NnkilnError
 from nnkiln.report.documents import Document, document
 from nnkiln.report.profiles import show_trade_offs
 from nnkiln.report.summaries import figure
 from nnkiln.report.terminal import say, table
+from nnkiln.support.errors import NnkilnError
 
 _TOTALS = {
     "instructions": "CPU instructions",

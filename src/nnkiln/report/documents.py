@@ -10,15 +10,15 @@ from pathlib import Path
 from typing import Any
 
 import nnkiln
-from nnkiln.compiler import LayerKernels
-from nnkiln.emit.program import Program
-from nnkiln.graph import Graph, Tensor
-from nnkiln.graph.layers import source_layers
-from nnkiln.options import Options
-from nnkiln.profile import Profile
+from nnkiln.backend.codegen.program import Program
+from nnkiln.backend.compiler import LayerKernels
+from nnkiln.execute.profile import Profile
+from nnkiln.execute.toolchains import Toolchain
+from nnkiln.execute.verify import Verification
+from nnkiln.ir import Graph, Tensor
+from nnkiln.ir.layers import source_layers
+from nnkiln.support.options import Options
 from nnkiln.targets import Target
-from nnkiln.toolchains import Toolchain
-from nnkiln.verify import Verification
 
 Document = dict[str, Any]
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import count
 
-from nnkiln.graph import Graph
-from nnkiln.graph.layers import source_layers
-from nnkiln.schedule.arena_map import Span
+from nnkiln.backend.schedule.arena_map import Span
+from nnkiln.ir import Graph
+from nnkiln.ir.layers import source_layers
 
 ROW, LANE = 22, 12
 """In pixels: the height of a layer's row, and the distance between parallel edges."""

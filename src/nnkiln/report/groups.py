@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from typing import Any
 
-from nnkiln.emit.grouped import GroupedProgram
-from nnkiln.emit.program import Program
+from nnkiln.backend.codegen.program import Program
+from nnkiln.backend.codegen.stages import StagedProgram
 from nnkiln.report.terminal import say, spans, table
 
 Document = dict[str, Any]
 
 
 def with_groups(report: Document, program: Program) -> Document:
-    if not isinstance(program, GroupedProgram):
+    if not isinstance(program, StagedProgram):
         return report
     groups, devices = [], dict[int, str]()
     for group in program.groups:

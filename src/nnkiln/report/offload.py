@@ -6,9 +6,9 @@ from collections import defaultdict
 from dataclasses import asdict
 from typing import Any
 
-from nnkiln.ops.offloaded import EthosU, Neutron
-from nnkiln.partition import Partition
-from nnkiln.partition.rules import rules_of
+from nnkiln.backend.partition import Partition
+from nnkiln.backend.partition.rules import rules_of
+from nnkiln.ir.ops.offloaded import EthosU, Neutron
 from nnkiln.report.terminal import say, spans, table
 
 Document = dict[str, Any]

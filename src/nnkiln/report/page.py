@@ -6,15 +6,15 @@ from pathlib import Path
 
 import jinja2
 
-from nnkiln.emit.grouped import GroupedProgram
-from nnkiln.emit.program import Program
-from nnkiln.graph import Graph
+from nnkiln.backend.codegen.program import Program
+from nnkiln.backend.codegen.stages import StagedProgram
+from nnkiln.backend.schedule.arena_map import arena_map
+from nnkiln.ir import Graph
 from nnkiln.report import drawing
 from nnkiln.report.documents import Document
 from nnkiln.report.terminal import printable
 from nnkiln.report.timeline import read_timeline
-from nnkiln.schedule.arena_map import arena_map
-from nnkiln.sizes import format_size
+from nnkiln.support.sizes import format_size
 
 _MAP_WIDTH, _MAP_HEIGHT = 1040, 280
 _LEAST_STEP_WIDTH, _LABEL_WIDTH = 8, 26
@@ -39,7 +39,7 @@ def model_page(
     report: Document, graph: Graph, program: Program, time_stamps: Path | None = None
 ) -> str:
     """`report` describes a build of `graph`, with or without a profile's measurements."""
-    parts = [each.program for each in program.groups] if isinstance(program, GroupedProgram) else []
+    parts = [each.program for each in program.groups] if isinstance(program, StagedProgram) else []
     lanes = read_timeline(time_stamps) if time_stamps else {}
     layers = report["layers"]
     work = "executed_macs" if report["instructions"] is None else "instructions"

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from nnkiln.report.documents import Document
 from nnkiln.report.summaries import figure, shape_text, show_fallbacks, show_memory
 from nnkiln.report.terminal import say, table
-from nnkiln.sizes import format_size
+from nnkiln.support.sizes import format_size
 
 _HEADINGS = {"instructions": "Instructions", "cycles": "Cycles"}
 

@@ -11,7 +11,7 @@ from nnkiln.report.groups import show_groups
 from nnkiln.report.offload import show_partition
 from nnkiln.report.terminal import say, table
 from nnkiln.report.vision import show_detector
-from nnkiln.sizes import format_size
+from nnkiln.support.sizes import format_size
 
 
 def show_model(model: Document) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from pathlib import Path
 
-from nnkiln.errors import InputError
-from nnkiln.loading import read_text
+from nnkiln.support.errors import InputError
+from nnkiln.support.loading import read_text
 
 _MOST_BYTES = 4 << 20
 _DEVICE_TYPES = {"0": "CPU", "1": "EVE", "2": "OPENCL"}

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from rich.cells import cell_len, set_cell_size
 
+from nnkiln.apps.vision.answers import Answer
+from nnkiln.apps.vision.decoders import Detector
+from nnkiln.apps.vision.sources import Frame, Source
+from nnkiln.apps.vision.task import Task
 from nnkiln.report.documents import Document, document
 from nnkiln.report.terminal import printable, say, table
-from nnkiln.tasks.answers import Answer
-from nnkiln.tasks.decoders import Detector
-from nnkiln.tasks.sources import Frame, Source
-from nnkiln.tasks.task import Task
 
 _INDEX_WIDTH = 7
 _SIDES = ("Left", "Top", "Right", "Bottom")

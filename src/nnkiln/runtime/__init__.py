@@ -3,7 +3,6 @@
 `process_frames` is the simple form. The classes have the meanings and the names of TI's TIDL API.
 """
 
-from nnkiln.errors import NnkilnError as TidlError
 from nnkiln.runtime.configuration import Configuration
 from nnkiln.runtime.cores import DeviceId, DeviceType
 from nnkiln.runtime.executor import Executor
@@ -16,6 +15,7 @@ from nnkiln.runtime.objects import (
     free_memory,
 )
 from nnkiln.runtime.time_stamps import enable_time_stamps
+from nnkiln.support.errors import NnkilnError as TidlError
 
 __all__ = [
     "ArgInfo",

@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from nnkiln.api import Model, load
-from nnkiln.errors import InputError
-from nnkiln.groups import parse_layer_map
-from nnkiln.loading import read_text
+from nnkiln.backend.stages import parse_layer_map
+from nnkiln.support.errors import InputError
+from nnkiln.support.loading import read_text
 
 _MOST_BYTES = 1 << 20
 _LINE = re.compile(r'(\w+)\s*+=\s*+(?:"([^"]*)"|([^"]*?))(?:(?<!\s)\s+#.*|(?<=["\d}\s])#.*)?')

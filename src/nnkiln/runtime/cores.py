@@ -10,8 +10,8 @@ from enum import Enum, IntEnum
 from queue import SimpleQueue
 from typing import ClassVar
 
-from nnkiln.errors import InputError
 from nnkiln.runtime.engines import Engine, Frame
+from nnkiln.support.errors import InputError
 
 _POLL_SECONDS = 0.2
 """On Windows, Ctrl-C is seen only between waits."""
@@ -44,7 +44,7 @@ def processor_count() -> int:
 class Job:
     """One frame through one group. It can be started again once it has been waited for."""
 
-    def __init__(self, stage: Stage, source: Frame, result: Frame, earlier: Job | None) -> None:
+    def __init__(self, stage: Worker, source: Frame, result: Frame, earlier: Job | None) -> None:
         self.stage, self.source, self.result, self.earlier = stage, source, result, earlier
         self.error: BaseException | None = None
         self.began = self.ended = 0
@@ -103,7 +103,7 @@ def _serve(jobs: SimpleQueue[Job | None]) -> None:
         del job  # It holds the core, which must be free to end.
 
 
-class Stage:
+class Worker:
     """A group's code and memory, on a core."""
 
     def __init__(self, engine: Engine, core: Core) -> None:

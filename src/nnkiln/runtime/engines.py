@@ -8,11 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
-from nnkiln.devices import Device
-from nnkiln.emit.program import Program
-from nnkiln.errors import CheckError
-from nnkiln.graph import Array, Tensor
-from nnkiln.toolchains import Toolchain
+from nnkiln.backend.codegen.program import Program
+from nnkiln.execute.devices import Device
+from nnkiln.execute.toolchains import Toolchain
+from nnkiln.ir import Array, Tensor
+from nnkiln.support.errors import CheckError
 
 _ENTRY = """\
 #include <string.h>

@@ -11,23 +11,23 @@ from typing import Self
 import nnkiln
 from nnkiln import api
 from nnkiln.api.build import check_runnable, check_whole
-from nnkiln.compiler import make_plan
-from nnkiln.devices import open_device
-from nnkiln.devices.npu import check_executable
-from nnkiln.emit.opencl import write_opencl
-from nnkiln.emit.program import Program
-from nnkiln.errors import InputError
-from nnkiln.graph import Graph
-from nnkiln.graph.layers import source_layers
-from nnkiln.groups import balanced, divide
-from nnkiln.options import Options
+from nnkiln.backend.codegen.opencl import write_opencl
+from nnkiln.backend.codegen.program import Program
+from nnkiln.backend.compiler import make_plan
+from nnkiln.backend.stages import balanced, divide
+from nnkiln.execute.devices import open_device
+from nnkiln.execute.toolchains import Toolchain
+from nnkiln.ir import Graph
+from nnkiln.ir.layers import source_layers
+from nnkiln.npus.stand_ins import check_executable
 from nnkiln.runtime import opencl
 from nnkiln.runtime.configuration import Configuration
-from nnkiln.runtime.cores import Core, DeviceType, Stage, processor_count
+from nnkiln.runtime.cores import Core, DeviceType, Worker, processor_count
 from nnkiln.runtime.engines import DeviceEngine, Engine, NativeEngine, runs_in_process
 from nnkiln.runtime.objects import ExecutionObject, LayerGroup
+from nnkiln.support.errors import InputError
+from nnkiln.support.options import Options
 from nnkiln.targets import NO_EVE, find_target
-from nnkiln.toolchains import Toolchain
 
 
 class Executor:
@@ -52,7 +52,7 @@ class Executor:
         with contextlib.ExitStack() as opened:
             self._objects = []
             for index in indices:
-                stage = Stage(start(index), Core.of(device_type, index))
+                stage = Worker(start(index), Core.of(device_type, index))
                 opened.callback(stage.close)
                 self._objects.append(ExecutionObject([(group, stage)]))
             self._opened = opened.pop_all()

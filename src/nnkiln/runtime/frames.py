@@ -11,15 +11,15 @@ from numpy.typing import ArrayLike
 
 from nnkiln import api
 from nnkiln.api.build import check_runnable
-from nnkiln.emit.grouped import Group, GroupedProgram
-from nnkiln.errors import InputError
-from nnkiln.graph import Array
-from nnkiln.runtime.cores import Core, DeviceType, Stage, processor_count
+from nnkiln.apps.samples import conform_sample
+from nnkiln.backend.codegen.stages import Stage, StagedProgram
+from nnkiln.execute.toolchains import toolchain_for
+from nnkiln.ir import Array
+from nnkiln.runtime.cores import Core, DeviceType, Worker, processor_count
 from nnkiln.runtime.engines import DeviceEngine, Engine, runs_in_process
 from nnkiln.runtime.executor import check_cores, check_stateless, start_engine
 from nnkiln.runtime.objects import LayerGroup, Processor
-from nnkiln.samples import conform_sample
-from nnkiln.toolchains import toolchain_for
+from nnkiln.support.errors import InputError
 
 Inputs = ArrayLike | tuple[ArrayLike, ...]
 Outputs = tuple[Array, ...]
@@ -41,8 +41,8 @@ def process_frames(
     if not isinstance(build, api.Build):
         raise InputError("process_frames takes a build", "Use nnkiln.compile(nnkiln.load(path)).")
     check_runnable(build)
-    groups = [Group(build.model.graph, build.toolchain.target, build.program)]
-    if isinstance(build.program, GroupedProgram):
+    groups = [Stage(build.model.graph, build.toolchain.target, build.program)]
+    if isinstance(build.program, StagedProgram):
         groups = list(build.program.groups)
     parts = [(each.program, toolchain_for(each.target, build.toolchain)) for each in groups]
     if cores is None:
@@ -73,11 +73,11 @@ def _results(
     frames: Iterable[Inputs],
 ) -> Generator[Outputs, None, None]:
     with contextlib.ExitStack() as opened:
-        chains: list[list[tuple[LayerGroup, Stage]]] = [[] for _ in range(lanes)]
+        chains: list[list[tuple[LayerGroup, Worker]]] = [[] for _ in range(lanes)]
         for lane, chain in enumerate(chains):
             for group, start in groups:
                 index = (lane * len(groups) + len(chain)) % cores
-                chain.append((group, Stage(start(), Core.of(DeviceType.CPU, index))))
+                chain.append((group, Worker(start(), Core.of(DeviceType.CPU, index))))
                 opened.callback(chain[-1][1].close)
         # Two for each core, so that one frame is waiting while another is computed.
         idle = deque(Processor(chain) for _ in range(2 * len(groups)) for chain in chains)

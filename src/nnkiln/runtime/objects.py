@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.errors import InputError
-from nnkiln.graph import Array, Tensor
+from nnkiln.ir import Array, Tensor
 from nnkiln.runtime import time_stamps
-from nnkiln.runtime.cores import Job, Stage
+from nnkiln.runtime.cores import Job, Worker
 from nnkiln.runtime.engines import Frame, frame_bytes
-from nnkiln.saving import replace_files
+from nnkiln.support.errors import InputError
+from nnkiln.support.saving import replace_files
 
 
 class ArgInfo(bytearray):
@@ -49,7 +49,7 @@ class LayerGroup:
 class Processor:
     """What an execution object and a pipeline have in common. One thread makes all the calls."""
 
-    def __init__(self, stages: Sequence[tuple[LayerGroup, Stage]]) -> None:
+    def __init__(self, stages: Sequence[tuple[LayerGroup, Worker]]) -> None:
         self._stages = list(stages)
         self._inputs, self._outputs = stages[0][0].inputs, stages[-1][0].outputs
         self._jobs: list[Job] = []

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from nnkiln.emit.opencl import OpenClProgram
-from nnkiln.errors import CheckError
-from nnkiln.extras import missing
+from nnkiln.backend.codegen.opencl import OpenClProgram
 from nnkiln.runtime.engines import Frame
+from nnkiln.support.errors import CheckError
+from nnkiln.support.extras import missing
 
 
 def _pyopencl() -> Any:

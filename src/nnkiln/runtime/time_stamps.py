@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from nnkiln.errors import InputError
 from nnkiln.runtime.cores import Job
+from nnkiln.support.errors import InputError
 
 _log: tuple[Path, int] | None = None
 

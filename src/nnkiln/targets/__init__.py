@@ -10,7 +10,7 @@ from functools import cache
 from importlib import resources
 from typing import Any, Literal
 
-from nnkiln.errors import InputError
+from nnkiln.support.errors import InputError
 
 NO_EVE = "EVE has no public toolchain, so nnkiln cannot compile for it"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import resources
 
-from nnkiln.errors import InputError
+from nnkiln.support.errors import InputError
 
 _VERSION = 1
 

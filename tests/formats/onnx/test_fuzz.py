@@ -9,13 +9,13 @@ import pytest
 from onnx import AttributeProto, numpy_helper
 
 import nnkiln
+from nnkiln.execute.stimuli import random_samples
 from nnkiln.formats.onnx import read
 from nnkiln.formats.onnx.operators import IMPORTERS, SPELLED_OUT
-from nnkiln.ops import Interpreter
-from nnkiln.stimuli import random_samples
-from tests.formats.network.test_floored_layers import residual
+from nnkiln.ir.ops import Interpreter
 from tests.formats.onnx.test_drawn_operators import DRAWS
 from tests.formats.onnx.test_quantized import UNITS, rounded
+from tests.passes.test_floored_layers import residual
 from tests.support.onnx_cases import node_cases
 from tests.support.onnx_models import Sketch
 
@@ -118,7 +118,7 @@ def frozen_cases():
     ],
 )
 def test_mutations_never_give_a_traceback(models, damage, count, monkeypatch):
-    monkeypatch.setattr("nnkiln.ops.control.MOST_ROUNDS", 100)
+    monkeypatch.setattr("nnkiln.ir.ops.control.MOST_ROUNDS", 100)
     rng, originals = np.random.default_rng(count), list(models())
     damaged = (damage(rng, originals[n % len(originals)]) for n in range(count))
     outcomes = Counter(outcome(data, compiles=n % 8 == 0) for n, data in enumerate(damaged))

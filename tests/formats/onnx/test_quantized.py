@@ -8,7 +8,7 @@ from onnxruntime import quantization
 
 import nnkiln
 from nnkiln.formats import tflite
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.corpus import corpus_path
 from tests.support.onnx_models import Sketch, load, onnxruntime_outputs
 from tests.support.oracles import litert_reference

@@ -9,7 +9,7 @@ from onnx import TensorProto, helper
 
 import nnkiln
 from nnkiln.cli import main
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.onnx_models import Sketch, assert_same_outputs, onnxruntime_outputs
 
 

@@ -6,7 +6,7 @@ import pytest
 
 import nnkiln
 from nnkiln.formats import tflite
-from nnkiln.ops import Interpreter, WeightedSum
+from nnkiln.ir.ops import Interpreter, WeightedSum
 from tests.support.corpus import corpus_path
 from tests.support.onnx_models import assert_same_outputs, run_session, session
 from tests.support.oracles import litert_reference

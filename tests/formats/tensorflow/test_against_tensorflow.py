@@ -7,7 +7,7 @@ import nnkiln
 from nnkiln.formats import tensorflow as graphdef
 from nnkiln.formats.selection import Selection
 from nnkiln.formats.tensorflow.walk import IMPORTERS
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.corpus import corpus_path
 from tests.support.graphdef import BOOL, FLOAT, INT32, GraphBuilder, tensorflow
 from tests.support.inception import inception_v3

@@ -7,7 +7,7 @@ import pytest
 from nnkiln import InputError
 from nnkiln.formats import tensorflow
 from nnkiln.formats.selection import Selection
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.corpus import corpus_path
 from tests.support.graphdef import FLOAT, GraphBuilder
 from tests.support.inception import inception_v3

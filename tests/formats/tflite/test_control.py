@@ -3,17 +3,9 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import nnkiln
-from nnkiln.errors import InputError
-from nnkiln.ops import Interpreter
-from tests.support.stateful import (
-    add_branch,
-    add_loop,
-    assign,
-    binary,
-    initialize,
-    read,
-    sequence,
-)
+from nnkiln.ir.ops import Interpreter
+from nnkiln.support.errors import InputError
+from tests.support.stateful import add_branch, add_loop, assign, binary, initialize, read, sequence
 from tests.support.stored import (
     StoredModel,
     assert_sequence_agrees,
@@ -182,7 +174,7 @@ def test_a_loop_inside_a_branch_can_keep_wide_values_and_variables():
 
 
 def test_the_interpreter_gives_up_on_an_endless_loop(monkeypatch):
-    monkeypatch.setattr("nnkiln.ops.control.MOST_ROUNDS", 50)
+    monkeypatch.setattr("nnkiln.ir.ops.control.MOST_ROUNDS", 50)
     stored, g = start()
     g.outputs = add_loop(stored, g, g.input((), "int32"), g.input(ROW))
     with pytest.raises(InputError, match="the loop in layer 0 has not ended after 50 rounds"):

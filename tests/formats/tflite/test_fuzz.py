@@ -9,11 +9,11 @@ from ai_edge_litert import schema_py_generated as schema
 from flatbuffers import flexbuffers
 
 import nnkiln
-from nnkiln.errors import InputError
+from nnkiln.execute.stimuli import random_samples
 from nnkiln.formats.tflite.control import CONTROLS
 from nnkiln.formats.tflite.operators import IMPORTERS
-from nnkiln.ops import Interpreter
-from nnkiln.stimuli import random_samples
+from nnkiln.ir.ops import Interpreter
+from nnkiln.support.errors import InputError
 from tests.support.editing import pack, set_operator, unpack
 from tests.support.front_end import every_custom_operator
 from tests.support.sampler import every_operator
@@ -107,7 +107,7 @@ def outcome(rng, data):
 @pytest.mark.parametrize("damage", [damage_bytes, damage_structure])
 @pytest.mark.parametrize("count", [60, pytest.param(3000, marks=pytest.mark.sweep)])
 def test_mutations_never_give_a_traceback(model, damage, count, monkeypatch):
-    monkeypatch.setattr("nnkiln.ops.control.MOST_ROUNDS", 100)
+    monkeypatch.setattr("nnkiln.ir.ops.control.MOST_ROUNDS", 100)
     rng, original = np.random.default_rng(count), model().tflite()
     outcomes = Counter(outcome(rng, damage(rng, original)) for _ in range(count))
     assert outcomes["compiled"] and outcomes["refused"]

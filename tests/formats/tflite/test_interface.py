@@ -3,8 +3,8 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import nnkiln
-from nnkiln.errors import InputError
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
+from nnkiln.support.errors import InputError
 from tests.support.builder import Builder
 from tests.support.compiled import assert_close_enough
 from tests.support.oracles import tflite_micro

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import nnkiln
-from nnkiln.errors import InputError
+from nnkiln.support.errors import InputError
 from tests.support.builder import Builder
 from tests.support.compiled import assert_close_enough
 from tests.support.corpus import corpus_path

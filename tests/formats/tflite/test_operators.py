@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import basic_indices
 
 from nnkiln.formats import tflite
 from nnkiln.formats.tflite.draft import Draft, integers
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
 from tests.support.agreement import assert_same_arrays
 from tests.support.builder import Builder
 from tests.support.oracles import litert_reference

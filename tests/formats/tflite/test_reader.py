@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkiln.errors import InputError
 from nnkiln.formats import tflite
 from nnkiln.formats.limits import MAX_LAYERS
-from nnkiln.ops import Interpreter
+from nnkiln.ir.ops import Interpreter
+from nnkiln.support.errors import InputError
 from tests.support.agreement import assert_same_arrays
 from tests.support.builder import Builder
 from tests.support.editing import pack, set_operator, unpack

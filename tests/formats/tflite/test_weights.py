@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkiln.errors import InputError
 from nnkiln.formats import tflite
+from nnkiln.support.errors import InputError
 from tests.support import editing
 from tests.support.typed_layers import TypedBuilder
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from nnkiln.formats.ethos_u.payload import Command, Hardware
-from nnkiln.graph import Shape
-from nnkiln.ops import Axis, Window
+from nnkiln.ir import Shape
+from nnkiln.ir.ops import Axis, Window
 
 CONSTANTS, SCRATCH, FAST_SCRATCH = range(3)
 SHRAM = 8

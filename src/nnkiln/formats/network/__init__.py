@@ -6,7 +6,7 @@ normalization and biases into weights and fuses activations. Operations raise Va
 operands that do not suit, UnsupportedError for types that they lack, and LimitError.
 """
 
-from nnkiln.formats.network.finishing import finish
+from nnkiln.formats.network.graphs import finish
 from nnkiln.formats.network.matrices import matmul
 from nnkiln.formats.network.movement import (
     arange,
@@ -21,14 +21,7 @@ from nnkiln.formats.network.movement import (
 )
 from nnkiln.formats.network.nodes import Network
 from nnkiln.formats.network.reductions import cumulative_sum, first_position, reduce, softmax
-from nnkiln.formats.network.values import (
-    Value,
-    apply,
-    clip,
-    constant,
-    placeholder,
-    where,
-)
+from nnkiln.formats.network.values import Value, apply, clip, constant, placeholder, where
 from nnkiln.formats.network.windows import average_pool, convolve, convolve_transposed, max_pool
 
 __all__ = [

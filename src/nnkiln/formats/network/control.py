@@ -8,14 +8,14 @@ from dataclasses import replace
 import numpy as np
 
 from nnkiln.formats.limits import MAX_UNROLLED_LAYERS
-from nnkiln.formats.network.finishing import tidy
+from nnkiln.formats.network.graphs import tidy
 from nnkiln.formats.network.movement import broadcast_to, stack, take
 from nnkiln.formats.network.nodes import Network
 from nnkiln.formats.network.values import Value
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.graph import Graph, Node, Tensor
-from nnkiln.ops import UpdateSlice
-from nnkiln.ops.control import If, While
+from nnkiln.ir import Graph, Node, Tensor
+from nnkiln.ir.ops import UpdateSlice
+from nnkiln.ir.ops.control import If, While
 
 Values = list[Value]
 Step = Callable[[Values, Values], tuple[Values, Values]]

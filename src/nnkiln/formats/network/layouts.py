@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from nnkiln.graph import Shape
+from nnkiln.ir import Shape
 
 Layout = tuple[int, ...]
 """A value's axes, outermost first."""

@@ -6,12 +6,11 @@ import math
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.network.layouts import ending_with
 from nnkiln.formats.network.movement import broadcast_to
 from nnkiln.formats.network.reductions import reduce
 from nnkiln.formats.network.values import Value
-from nnkiln.graph import Tensor
+from nnkiln.ir import Tensor, ops
 
 
 def no_bias(like: Value, channels: int) -> Tensor:

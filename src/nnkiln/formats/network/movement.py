@@ -7,11 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.limits import MAX_TENSOR_ELEMENTS, check_limit, check_shape
 from nnkiln.formats.network.values import Value, common_layout
 from nnkiln.formats.reading import resolve_axis
-from nnkiln.graph import Array
+from nnkiln.ir import Array, ops
 
 Margins = Sequence[tuple[int, int]]
 """A (before, after) pair for each axis."""

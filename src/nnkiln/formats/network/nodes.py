@@ -4,27 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from nnkiln.formats.limits import MAX_VISITS, check_limit, check_shape
 from nnkiln.formats.reading import Folding
-from nnkiln.graph import Array, Node, Operator, Quantization, Shape, Tensor
-from nnkiln.names import quoted
-from nnkiln.ops import Reshape, Slice, Transpose
-
-DType = np.dtype[Any]
-
-
-@dataclass(frozen=True, eq=False)
-class Dequantized(Tensor):
-    """A float constant that the file stores as integers, so that a layer may go back to those."""
-
-    scales: Array = field(kw_only=True)
-    """For each element, the step of which it is a whole multiple."""
-    bits: int = field(kw_only=True)
+from nnkiln.ir import Array, Dequantized, DType, Node, Operator, Quantization, Shape, Tensor
+from nnkiln.ir.ops import Reshape, Slice, Transpose
+from nnkiln.support.names import quoted
 
 
 class Network:

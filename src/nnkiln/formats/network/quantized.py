@@ -7,10 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from nnkiln import ops
-from nnkiln.formats.network.nodes import Dequantized, DType
 from nnkiln.formats.network.values import Value, apply, clip, pointwise
-from nnkiln.graph import Quantization
+from nnkiln.ir import Dequantized, DType, Quantization, ops
 
 _FLOAT = np.dtype(np.float32)
 

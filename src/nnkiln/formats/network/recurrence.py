@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from nnkiln.formats.network.matrices import matmul
 from nnkiln.formats.network.movement import concatenate, stack
 from nnkiln.formats.network.values import Value, apply, clip
-from nnkiln.ops.gru import Gru
-from nnkiln.ops.recurrent import Lstm
+from nnkiln.ir.ops.gru import Gru
+from nnkiln.ir.ops.recurrent import Lstm
 
 _CURVES = ("LOGISTIC", "LOGISTIC", "TANH", "LOGISTIC")
 

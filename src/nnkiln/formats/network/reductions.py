@@ -8,16 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.network.layouts import ending_with, without
 from nnkiln.formats.network.movement import broadcast_to
 from nnkiln.formats.network.values import Value
 from nnkiln.formats.reading import resolve_axis
-from nnkiln.graph import Operator
-from nnkiln.ops.folds import FOLDS, running_sum
-from nnkiln.ops.formula import extremes
-from nnkiln.ops.reduction import reduced_shape
-from nnkiln.ops.scaled_functions import Call
+from nnkiln.ir import Operator, ops
+from nnkiln.ir.ops.formula import extremes
+from nnkiln.ir.ops.reduction import reduced_shape
+from nnkiln.ir.ops.reduction_formulas import FOLDS, running_sum
+from nnkiln.ir.ops.scaled_functions import Call
 
 
 def reduce(name: str, value: Value, axes: Iterable[int], keep_dims: bool = False) -> Value:

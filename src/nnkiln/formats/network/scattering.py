@@ -9,8 +9,8 @@ import numpy as np
 from nnkiln.formats.network.movement import arange, concatenate, take
 from nnkiln.formats.network.reductions import reduce
 from nnkiln.formats.network.values import Value, apply, where
-from nnkiln.graph import Array
-from nnkiln.ops.formula import extremes
+from nnkiln.ir import Array
+from nnkiln.ir.ops.formula import extremes
 
 _FOLDS = {"ADD": "SUM", "MUL": "REDUCE_PROD", "MAXIMUM": "REDUCE_MAX", "MINIMUM": "REDUCE_MIN"}
 

@@ -11,16 +11,15 @@ from types import EllipsisType
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from nnkiln import ops
 from nnkiln.formats.limits import check_shape
 from nnkiln.formats.network.layouts import Layout, inverse, plan_reshape
-from nnkiln.formats.network.nodes import DType, Network
+from nnkiln.formats.network.nodes import Network
 from nnkiln.formats.reading import UnsupportedError, resolve_axis
-from nnkiln.graph import Array, Operator, Quantization, Shape, Tensor
-from nnkiln.ops import functions
-from nnkiln.ops.elementwise import is_uniform
-from nnkiln.ops.formula import BOOL, operand
-from nnkiln.ops.scaled_functions import Call
+from nnkiln.ir import Array, DType, Operator, Quantization, Shape, Tensor, ops
+from nnkiln.ir.ops import functions
+from nnkiln.ir.ops.elementwise import is_uniform
+from nnkiln.ir.ops.formula import BOOL, operand
+from nnkiln.ir.ops.scaled_functions import Call
 
 _ARITHMETIC: dict[str, type[ops.Add | ops.Sub | ops.Mul]] = {
     kind.name: kind for kind in (ops.Add, ops.Sub, ops.Mul)

@@ -12,16 +12,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.limits import MAX_WINDOW, check_limit, check_shape
 from nnkiln.formats.network.matrices import matmul, no_bias
 from nnkiln.formats.network.movement import arange, concatenate, pad, pad_axis, split, take
 from nnkiln.formats.network.reductions import reduce
 from nnkiln.formats.network.values import Value
-from nnkiln.graph import Array, Operator, Shape, Tensor
-from nnkiln.ops import Activation, Axis, Window
-from nnkiln.ops.formula import extremes
-from nnkiln.ops.sliding import same_padding
+from nnkiln.ir import Array, Operator, Shape, Tensor, ops
+from nnkiln.ir.ops import Activation, Axis, Window
+from nnkiln.ir.ops.formula import extremes
+from nnkiln.ir.ops.sliding import same_padding
 
 _MOST_PHASES = 1024
 _MOST_SEPARATE_GROUPS = 4

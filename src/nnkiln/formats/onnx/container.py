@@ -12,12 +12,11 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, numpy_helper
 
-from nnkiln.errors import InputError
 from nnkiln.formats.limits import MAX_FILE_BYTES, check_limit, check_shape
-from nnkiln.formats.network.nodes import DType
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.graph import Array, Tensor
-from nnkiln.names import quoted
+from nnkiln.ir import Array, DType, Tensor
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 EXACT_TYPES: dict[int, DType] = {
     TensorProto.FLOAT: np.dtype(np.float32),

@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 import onnx
 
-from nnkiln.names import quoted
+from nnkiln.support.names import quoted
 
 
 def names_read(node: onnx.NodeProto) -> list[str]:

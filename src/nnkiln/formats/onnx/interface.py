@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 import onnx
 
-from nnkiln.errors import InputError
 from nnkiln.formats.limits import check_shape
 from nnkiln.formats.onnx.container import EXACT_TYPES, type_name
 from nnkiln.formats.onnx.dataflow import names_read, needed_nodes
@@ -20,8 +19,9 @@ from nnkiln.formats.selection import (
     unsupported_edge,
     wrong_shape,
 )
-from nnkiln.graph import Shape, Tensor
-from nnkiln.names import quoted
+from nnkiln.ir import Shape, Tensor
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 
 class Interface:

@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from nnkiln.formats.network import Network, Value, constant
 from nnkiln.formats.network.quantized import Steps
 from nnkiln.formats.reading import UnsupportedError, resolve_axis
-from nnkiln.graph import Array, Shape
+from nnkiln.ir import Array, Shape
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import onnx
 
-from nnkiln.errors import InputError
 from nnkiln.formats.limits import MAX_LAYERS, MAX_TENSORS, LimitError, check_limit
 from nnkiln.formats.network import Value, finish
 from nnkiln.formats.network.quantized import Steps
@@ -32,7 +31,8 @@ from nnkiln.formats.reading import (
     unsupported_layers,
 )
 from nnkiln.formats.selection import Selection, unsupported_edge
-from nnkiln.graph import Graph
+from nnkiln.ir import Graph
+from nnkiln.support.errors import InputError
 
 
 def read(

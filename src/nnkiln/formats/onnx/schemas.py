@@ -13,7 +13,7 @@ from nnkiln.formats.network.quantized import Steps
 from nnkiln.formats.onnx.container import Constants
 from nnkiln.formats.onnx.layer import Item, ValueList
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.names import quoted
+from nnkiln.support.names import quoted
 
 FIRST_OPSET = 7
 LATEST_OPSET = min(29, defs.onnx_opset_version())

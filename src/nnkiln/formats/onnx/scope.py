@@ -19,7 +19,7 @@ from nnkiln.formats.onnx.layer import Item, Layer, as_value
 from nnkiln.formats.onnx.operators import IMPORTERS, SPELLED_OUT
 from nnkiln.formats.onnx.schemas import LATEST_OPSET, attribute_value, find_schema
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.names import quoted
+from nnkiln.support.names import quoted
 
 Stored = onnx.TensorProto | onnx.SparseTensorProto
 """An initializer that nothing has read yet."""

@@ -9,10 +9,10 @@ from functools import partial
 import numpy as np
 
 from nnkiln.formats import network as net
-from nnkiln.formats.network import Value, apply, curves
+from nnkiln.formats.network import Value, apply, decompositions
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tensorflow.layer import Importer, Layer
-from nnkiln.ops.functions import FUNCTIONS
+from nnkiln.ir.ops.functions import FUNCTIONS
 
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
@@ -138,8 +138,8 @@ IMPORTERS: dict[str, Importer] = {
     "BiasAddV1": partial(_function, "ADD"),
     "Cast": lambda layer: layer[0].astype(layer.node.dtype("DstT")),
     "ClipByValue": _clip,
-    "Erf": lambda layer: curves.erf(_real(layer)),
-    "Erfc": lambda layer: 1 - curves.erf(_real(layer)),
+    "Erf": lambda layer: decompositions.erf(_real(layer)),
+    "Erfc": lambda layer: 1 - decompositions.erf(_real(layer)),
     "LRN": _local_response,
     "LeakyRelu": lambda layer: apply(
         "LEAKY_RELU", layer[0], parameter=layer.node.real("alpha", 0.2)
@@ -149,7 +149,7 @@ IMPORTERS: dict[str, Importer] = {
     "Reciprocal": lambda layer: 1 / layer[0],
     "Select": _select,
     "SelectV2": _select,
-    "Selu": lambda layer: curves.elu(_real(layer), _SELU_ALPHA) * _SELU_SCALE,
+    "Selu": lambda layer: decompositions.elu(_real(layer), _SELU_ALPHA) * _SELU_SCALE,
     "Softmax": lambda layer: net.softmax(_real(layer), -1),
-    "Softplus": lambda layer: curves.softplus(_real(layer)),
+    "Softplus": lambda layer: decompositions.softplus(_real(layer)),
 }

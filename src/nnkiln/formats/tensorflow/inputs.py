@@ -9,17 +9,16 @@ from functools import partial
 
 import numpy as np
 
-from nnkiln.errors import InputError
 from nnkiln.formats.limits import check_shape
 from nnkiln.formats.network import Network, Value, placeholder
-from nnkiln.formats.network.nodes import DType
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.selection import OPEN, spelled, unsupported_edge, wrong_shape
 from nnkiln.formats.tensorflow.layer import Layer
 from nnkiln.formats.tensorflow.protos import Port, StoredNode
 from nnkiln.formats.tensorflow.walk import IMPORTERS, Walk, needed_nodes
-from nnkiln.graph import Shape, Tensor
-from nnkiln.names import quoted
+from nnkiln.ir import DType, Shape, Tensor
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
 DECODERS = ("DecodeBmp", "DecodeJpeg", "DecodePng", "DecodeWav")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from nnkiln.formats.network import Value
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tensorflow.protos import StoredNode
-from nnkiln.graph import Array
+from nnkiln.ir import Array
 
 _MOST_INTEGERS = 4096
 

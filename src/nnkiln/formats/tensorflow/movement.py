@@ -8,13 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats import network as net
 from nnkiln.formats.network import Value
 from nnkiln.formats.reading import UnsupportedError, resolve_axis
 from nnkiln.formats.tensorflow.layer import Importer, Layer
-from nnkiln.graph import Operator
-from nnkiln.ops.movement import Subscript
+from nnkiln.ir import Operator, ops
+from nnkiln.ir.ops.movement import Subscript
 
 _MOST_PARTS = 4096
 _PASSING = (

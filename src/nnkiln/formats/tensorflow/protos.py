@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.extras import missing
 from nnkiln.formats.limits import MAX_TENSORS, check_limit, check_shape
-from nnkiln.formats.network.nodes import DType
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.selection import OPEN
-from nnkiln.graph import Array, Shape
-from nnkiln.names import quoted
+from nnkiln.ir import Array, DType, Shape
+from nnkiln.support.extras import missing
+from nnkiln.support.names import quoted
 
 Port = tuple[int, int]
 """A node's position in the file, and which of its outputs."""

@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from nnkiln.errors import InputError
 from nnkiln.formats.network import Network, Value, finish
-from nnkiln.formats.network.finishing import tidy
+from nnkiln.formats.network.graphs import tidy
 from nnkiln.formats.reading import explaining, invalid_layer, layer_label, unsupported_layers
 from nnkiln.formats.selection import Selection, find_names, idle_cut
 from nnkiln.formats.tensorflow.inputs import DECODERS, PLACEHOLDERS, input_tensor, port_name
 from nnkiln.formats.tensorflow.protos import Port, StoredNode, parse, split_name
 from nnkiln.formats.tensorflow.walk import NodeError, Walk, needed_nodes
-from nnkiln.graph import Graph
-from nnkiln.names import quoted
+from nnkiln.ir import Graph
 from nnkiln.passes.dilation import fold_dilation
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 _NO_RESULTS = ("Assert", "Const", "NoOp", "Switch", *PLACEHOLDERS)
 _VARIABLES = ("VarHandleOp", "Variable", "VariableV2")

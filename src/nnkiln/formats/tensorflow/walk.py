@@ -12,7 +12,7 @@ from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tensorflow import arithmetic, movement, windows
 from nnkiln.formats.tensorflow.layer import Importer, Layer
 from nnkiln.formats.tensorflow.protos import Port, StoredNode
-from nnkiln.names import quoted
+from nnkiln.support.names import quoted
 
 IMPORTERS = arithmetic.IMPORTERS | movement.IMPORTERS | windows.IMPORTERS
 BRANCHING = ("Merge", "Switch")

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from nnkiln import ops
 from nnkiln.formats import network as net
 from nnkiln.formats.network import Value
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tensorflow.layer import Importer, Layer
-from nnkiln.ops import Axis
-from nnkiln.ops.sliding import same_padding
+from nnkiln.ir import ops
+from nnkiln.ir.ops import Axis
+from nnkiln.ir.ops.sliding import same_padding
 
 
 def _image(layer: Layer, position: int = 0) -> Value:

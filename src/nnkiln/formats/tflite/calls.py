@@ -9,7 +9,7 @@ from nnkiln.formats.limits import MAX_NESTING, MAX_VISITS, LimitError, check_lim
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.scope import Scope
 from nnkiln.formats.tflite.variables import Variables
-from nnkiln.graph import Node, Tensor
+from nnkiln.ir import Node, Tensor
 
 Argument = Tensor | Hashable
 """A value, or the key of a resource variable."""

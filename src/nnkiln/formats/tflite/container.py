@@ -25,7 +25,7 @@ from nnkiln.formats.limits import (
     check_limit,
 )
 from nnkiln.formats.selection import OPEN
-from nnkiln.graph import Array, Shape
+from nnkiln.ir import Array, Shape
 
 IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 from nnkiln.formats.limits import MAX_SCALES, check_limit
 from nnkiln.formats.tflite.container import OMITTED, StoredGraph
 from nnkiln.formats.tflite.operators import IMPORTERS
-from nnkiln.names import quoted
+from nnkiln.support.names import quoted
 
 
 def check_dataflow(stored: StoredGraph) -> None:

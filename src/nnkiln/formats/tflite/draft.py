@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from nnkiln.formats.reading import FourBitTensor
 from nnkiln.formats.tflite.container import IDENTIFIER, SCHEMA_VERSION
-from nnkiln.graph import Array, Node, Tensor
+from nnkiln.ir import Array, Node, Tensor
 
 RESOURCE = np.dtype(object)
 """The type of a variable's handle."""

@@ -18,8 +18,8 @@ from nnkiln.formats.selection import (
 from nnkiln.formats.tflite.container import StoredGraph
 from nnkiln.formats.tflite.dataflow import needed_layers
 from nnkiln.formats.tflite.tensors import import_tensor
-from nnkiln.graph import Tensor
-from nnkiln.names import quoted
+from nnkiln.ir import Tensor
+from nnkiln.support.names import quoted
 
 _TYPES = (
     "bool",

@@ -11,9 +11,9 @@ from ai_edge_litert import schema_py_generated as schema
 from nnkiln.formats.limits import MAX_RANK
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.container import OMITTED, StoredLayer, following_offsets
-from nnkiln.graph import Operator, Tensor
-from nnkiln.names import quoted
-from nnkiln.ops.functions import EVERY_TYPE
+from nnkiln.ir import Operator, Tensor
+from nnkiln.ir.ops.functions import EVERY_TYPE
+from nnkiln.support.names import quoted
 
 Imported = tuple[Operator, tuple[Tensor, ...]]
 """An operator and the tensors that it reads."""

@@ -11,8 +11,8 @@ from dataclasses import replace
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.calls import Argument, as_condition, call_apart
 from nnkiln.formats.tflite.scope import Scope
-from nnkiln.graph import Graph, Node, Tensor
-from nnkiln.ops.control import If, While
+from nnkiln.ir import Graph, Node, Tensor
+from nnkiln.ir.ops.control import If, While
 
 
 def nest_branches(

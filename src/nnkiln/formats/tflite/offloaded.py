@@ -16,9 +16,9 @@ from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.container import custom
 from nnkiln.formats.tflite.layer import Layer
 from nnkiln.formats.tflite.scope import Scope
-from nnkiln.graph import Node, Tensor
-from nnkiln.names import quoted
-from nnkiln.ops.offloaded import EthosU, Neutron, Offloaded
+from nnkiln.ir import Node, Tensor
+from nnkiln.ir.ops.offloaded import EthosU, Neutron, Offloaded
+from nnkiln.support.names import quoted
 from nnkiln.targets.npus import all_npus
 
 Tensors = tuple[Tensor, ...]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from nnkiln.errors import InputError
 from nnkiln.formats.limits import LimitError, check_work
 from nnkiln.formats.reading import (
     AGAIN,
@@ -21,11 +20,12 @@ from nnkiln.formats.tflite.interface import Interface
 from nnkiln.formats.tflite.layer import Layer
 from nnkiln.formats.tflite.offloaded import OFFLOADED
 from nnkiln.formats.tflite.operators import IMPORTERS
-from nnkiln.formats.tflite.operators.custom import supplied_importers
+from nnkiln.formats.tflite.operators.custom import custom_importers
 from nnkiln.formats.tflite.scope import Reading, Scope
 from nnkiln.formats.tflite.variables import Variables
-from nnkiln.graph import Graph, Tensor
-from nnkiln.names import quoted
+from nnkiln.ir import Graph, Tensor
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 
 def read(data: bytes, source: str, selection: Selection | None = None) -> Graph:
@@ -44,7 +44,7 @@ def read(data: bytes, source: str, selection: Selection | None = None) -> Graph:
 class _GraphReader:
     def __init__(self, container: Container, source: str, selection: Selection) -> None:
         self.source, self.selection = source, selection
-        importers = IMPORTERS | supplied_importers(selection.custom_operators)
+        importers = IMPORTERS | custom_importers(selection.custom_operators)
         self.scope = Scope(Reading(container, importers, CONTROLS | OFFLOADED), 0, [], Variables())
         self.stored = self.scope.stored
         self.interface = Interface(self.stored, selection, source)

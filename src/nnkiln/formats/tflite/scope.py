@@ -13,10 +13,10 @@ from nnkiln.formats.tflite.dataflow import check_dataflow
 from nnkiln.formats.tflite.layer import Importer, Layer
 from nnkiln.formats.tflite.tensors import import_tensor
 from nnkiln.formats.tflite.variables import Variables
-from nnkiln.graph import Node, Shape, Tensor
-from nnkiln.names import quoted
-from nnkiln.ops import Reshape, Slice
-from nnkiln.ops.control import Custom
+from nnkiln.ir import Node, Shape, Tensor
+from nnkiln.ir.ops import Reshape, Slice
+from nnkiln.ir.ops.control import Custom
+from nnkiln.support.names import quoted
 
 
 @dataclass

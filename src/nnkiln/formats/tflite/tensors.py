@@ -10,8 +10,8 @@ import numpy as np
 from nnkiln.formats.limits import check_shape
 from nnkiln.formats.reading import FourBitTensor, UnsupportedError
 from nnkiln.formats.tflite.container import StoredTensor
-from nnkiln.graph import Array, Quantization, Tensor
-from nnkiln.names import quoted
+from nnkiln.ir import Array, Quantization, Tensor
+from nnkiln.support.names import quoted
 
 _INTEGERS = (f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u"))
 DTYPES: dict[str, np.dtype[Any]] = {

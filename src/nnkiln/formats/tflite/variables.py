@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.graph import Array, State, Tensor
+from nnkiln.ir import Array, State, Tensor
 
 
 @dataclass

@@ -8,7 +8,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from nnkiln.formats.tflite.draft import RESOURCE, Draft
 from nnkiln.formats.tflite.operators import EXPORTERS
-from nnkiln.graph import Graph, Tensor
+from nnkiln.ir import Graph, Tensor
 
 
 def write(graph: Graph) -> bytes:

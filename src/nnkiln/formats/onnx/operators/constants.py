@@ -11,7 +11,7 @@ from nnkiln.formats.network import Value, arange, broadcast_to
 from nnkiln.formats.onnx.container import computing_type
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.graph import Tensor
+from nnkiln.ir import Tensor
 
 
 def read_constant(layer: Layer) -> Value:

@@ -8,11 +8,11 @@ from functools import partial, reduce
 
 import numpy as np
 
-from nnkiln.formats.network import Value, apply, clip, curves, where
+from nnkiln.formats.network import Value, apply, clip, decompositions, where
 from nnkiln.formats.onnx.container import computing_type
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.ops.formula import extremes
+from nnkiln.ir.ops.formula import extremes
 
 _ROWS = {
     "Abs": "ABS",
@@ -45,22 +45,22 @@ _ROWS = {
 }
 
 _CURVES: dict[str, Callable[[Value], Value]] = {
-    "Acos": curves.arccos,
+    "Acos": decompositions.arccos,
     "Acosh": lambda x: apply("LOG", x + apply("SQRT", x - 1) * apply("SQRT", x + 1)),
-    "Asin": curves.arcsin,
-    "Asinh": curves.arcsinh,
-    "Atan": curves.arctan,
-    "Atanh": lambda x: (curves.log1p(x) - curves.log1p(-x)) * 0.5,
+    "Asin": decompositions.arcsin,
+    "Asinh": decompositions.arcsinh,
+    "Atan": decompositions.arctan,
+    "Atanh": lambda x: (decompositions.log1p(x) - decompositions.log1p(-x)) * 0.5,
     "Cosh": lambda x: (apply("EXP", x) + apply("EXP", -x)) * 0.5,
-    "Erf": lambda x: curves.erf(x.astype(np.float32)).astype(x.dtype),
-    "Expm1": curves.expm1,
+    "Erf": lambda x: decompositions.erf(x.astype(np.float32)).astype(x.dtype),
+    "Expm1": decompositions.expm1,
     "IsNaN": lambda x: apply("NOT_EQUAL", x, x),
-    "Log1p": curves.log1p,
-    "Mish": lambda x: x * apply("TANH", curves.softplus(x)),
+    "Log1p": decompositions.log1p,
+    "Mish": lambda x: x * apply("TANH", decompositions.softplus(x)),
     "Reciprocal": lambda x: 1 / x,
     "Relu": lambda x: clip(x, 0, math.inf),
-    "Sinh": lambda x: (curves.expm1(x) - curves.expm1(-x)) * 0.5,
-    "Softplus": curves.softplus,
+    "Sinh": lambda x: (decompositions.expm1(x) - decompositions.expm1(-x)) * 0.5,
+    "Softplus": decompositions.softplus,
     "Softsign": lambda x: x / (apply("ABS", x) + 1),
     "Tan": lambda x: apply("SIN", x) / apply("COS", x),
 }
@@ -173,9 +173,11 @@ IMPORTERS: dict[str, Importer] = {
     "Celu": lambda layer: apply("ELU", layer.x / layer["alpha"]) * layer["alpha"],
     "Clip": read_clip,
     "Dropout": read_dropout,
-    "Elu": lambda layer: curves.elu(layer.x, layer["alpha"]),
+    "Elu": lambda layer: decompositions.elu(layer.x, layer["alpha"]),
     "Gelu": read_gelu,
-    "HardSigmoid": lambda layer: curves.hard_sigmoid(layer.x, layer["alpha"], layer["beta"]),
+    "HardSigmoid": lambda layer: decompositions.hard_sigmoid(
+        layer.x, layer["alpha"], layer["beta"]
+    ),
     "IsInf": read_infinite,
     "LeakyRelu": lambda layer: apply("LEAKY_RELU", layer.x, parameter=layer["alpha"]),
     "Max": partial(_across, "MAXIMUM"),
@@ -184,7 +186,7 @@ IMPORTERS: dict[str, Importer] = {
     "Mod": read_modulo,
     "PRelu": read_prelu,
     "Pow": read_power,
-    "Selu": lambda layer: curves.elu(layer.x, layer["alpha"]) * layer["gamma"],
+    "Selu": lambda layer: decompositions.elu(layer.x, layer["alpha"]) * layer["gamma"],
     "Sum": partial(_across, "ADD"),
     "Swish": lambda layer: layer.x * apply("LOGISTIC", layer.x * layer["alpha"]),
     "ThresholdedRelu": lambda layer: where(layer.x > layer["alpha"], layer.x, 0),

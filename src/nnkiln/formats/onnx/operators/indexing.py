@@ -11,7 +11,7 @@ from nnkiln.formats.network import Value, apply, arange, reduce, take, where
 from nnkiln.formats.network.scattering import scatter
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import resolve_axis
-from nnkiln.graph import Array, Shape
+from nnkiln.ir import Array, Shape
 
 _REDUCTIONS = {"none": None, "add": "ADD", "mul": "MUL", "max": "MAXIMUM", "min": "MINIMUM"}
 

@@ -6,7 +6,6 @@ import math
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.network import (
     Value,
     apply,
@@ -21,7 +20,7 @@ from nnkiln.formats.network import (
 )
 from nnkiln.formats.onnx.layer import Importer, Item, Layer
 from nnkiln.formats.reading import resolve_axis
-from nnkiln.graph import Array
+from nnkiln.ir import Array, ops
 
 
 def distinct_axes(axes: list[int] | None, rank: int) -> list[int]:

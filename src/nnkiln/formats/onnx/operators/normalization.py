@@ -8,7 +8,7 @@ from nnkiln.formats.network import Value, apply, broadcast_to, pad_axis, reduce,
 from nnkiln.formats.network.windows import unfold
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.ops import Axis
+from nnkiln.ir.ops import Axis
 
 
 def _mean(x: Value, axes: Iterable[int]) -> Value:

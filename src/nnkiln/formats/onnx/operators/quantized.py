@@ -18,7 +18,7 @@ from nnkiln.formats.network.quantized import Steps, dequantize, quantize
 from nnkiln.formats.onnx.container import Narrow, stored_type, type_name
 from nnkiln.formats.onnx.layer import Importer, Item, Layer, Results, as_value
 from nnkiln.formats.reading import UnsupportedError, resolve_axis
-from nnkiln.graph import Shape
+from nnkiln.ir import Shape
 
 MOVERS = (
     "Concat",

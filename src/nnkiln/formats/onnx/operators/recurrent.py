@@ -15,7 +15,7 @@ from nnkiln.formats.network import (
     arange,
     broadcast_to,
     clip,
-    curves,
+    decompositions,
     matmul,
     split,
     stack,
@@ -23,21 +23,21 @@ from nnkiln.formats.network import (
 )
 from nnkiln.formats.network.control import scan
 from nnkiln.formats.onnx.layer import Importer, Layer
-from nnkiln.graph import Operator
-from nnkiln.ops.gru import Gru
-from nnkiln.ops.recurrent import Lstm
+from nnkiln.ir import Operator
+from nnkiln.ir.ops.gru import Gru
+from nnkiln.ir.ops.recurrent import Lstm
 
 Function = Callable[[Value], Value]
 
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
     "affine": (lambda x, alpha, beta: x * alpha + beta, (1, 0)),
-    "elu": (curves.elu, (1,)),
-    "hardsigmoid": (curves.hard_sigmoid, (0.2, 0.5)),
+    "elu": (decompositions.elu, (1,)),
+    "hardsigmoid": (decompositions.hard_sigmoid, (0.2, 0.5)),
     "leakyrelu": (lambda x, alpha: apply("LEAKY_RELU", x, parameter=alpha), (0.01,)),
     "relu": (partial(apply, "RELU"), ()),
     "scaledtanh": (lambda x, alpha, beta: apply("TANH", x * beta) * alpha, (1, 1)),
     "sigmoid": (partial(apply, "LOGISTIC"), ()),
-    "softplus": (curves.softplus, ()),
+    "softplus": (decompositions.softplus, ()),
     "softsign": (lambda x: x / (apply("ABS", x) + 1), ()),
     "tanh": (partial(apply, "TANH"), ()),
     "thresholdedrelu": (lambda x, alpha: where(x > alpha, x, 0), (1,)),

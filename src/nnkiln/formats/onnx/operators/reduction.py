@@ -21,7 +21,7 @@ from nnkiln.formats.network import (
 )
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import resolve_axis
-from nnkiln.ops.formula import extremes
+from nnkiln.ir.ops.formula import extremes
 
 Reducer = Callable[[Value, Sequence[int]], Value]
 """It keeps the axes, at length 1."""

@@ -7,12 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln import ops
 from nnkiln.formats.limits import check_shape
 from nnkiln.formats.network import Value, apply, arange, reduce, take, where
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.onnx.operators.movement import distinct_axes
-from nnkiln.graph import Array, Tensor
+from nnkiln.ir import Array, Tensor, ops
 
 _TRANSFORMS = (
     "asymmetric",

@@ -8,8 +8,8 @@ from nnkiln.formats.limits import check_shape
 from nnkiln.formats.network import Value, arange, convolve, matmul
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import resolve_axis
-from nnkiln.graph import Array
-from nnkiln.ops import Axis
+from nnkiln.ir import Array
+from nnkiln.ir.ops import Axis
 
 
 def _basis(bins: int, count: int, length: int, parts: int, inverse: bool = False) -> Array:

@@ -26,10 +26,10 @@ from nnkiln.formats.network.scattering import scatter
 from nnkiln.formats.network.windows import taps_inside, unfold
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.onnx.operators.indexing import gather_elements
-from nnkiln.graph import Shape
-from nnkiln.ops import Axis
-from nnkiln.ops.formula import extremes
-from nnkiln.ops.sliding import same_padding
+from nnkiln.ir import Shape
+from nnkiln.ir.ops import Axis
+from nnkiln.ir.ops.formula import extremes
+from nnkiln.ir.ops.sliding import same_padding
 
 
 def _auto_pad(layer: Layer) -> str:

@@ -22,8 +22,8 @@ from nnkiln.formats.tflite.operators import (
     shapes,
     slicing,
 )
-from nnkiln.formats.tflite.operators.respelled import with_respellings
-from nnkiln.graph import Operator
+from nnkiln.formats.tflite.operators.decompositions import with_decompositions
+from nnkiln.ir import Operator
 
 _FAMILIES = (
     audio,
@@ -46,6 +46,6 @@ _FAMILIES = (
 IMPORTERS: dict[str, Importer] = {
     name: importer for family in _FAMILIES for name, importer in family.IMPORTERS.items()
 }
-EXPORTERS: dict[type[Operator], Exporter] = with_respellings(
+EXPORTERS: dict[type[Operator], Exporter] = with_decompositions(
     {kind: exporter for family in _FAMILIES for kind, exporter in family.EXPORTERS.items()}
 )

@@ -11,8 +11,8 @@ from nnkiln.formats.tflite.container import custom
 from nnkiln.formats.tflite.draft import Exporter
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer
 from nnkiln.formats.tflite.operators.custom import Settings
-from nnkiln.graph import Array, Operator, Tensor
-from nnkiln.ops import filter_bank, spectrum
+from nnkiln.ir import Array, Operator, Tensor
+from nnkiln.ir.ops import filter_bank, spectrum
 
 _INT32_MAX = 2**31 - 1
 _LONGEST_FFT = 2**15

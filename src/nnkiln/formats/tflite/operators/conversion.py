@@ -8,10 +8,10 @@ import numpy as np
 
 from nnkiln.formats.tflite.draft import Draft, Exporter
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer, quantized
-from nnkiln.graph import Node, Operator
-from nnkiln.ops import Constant, Dequantize, Quantize, dequantize_constant
-from nnkiln.ops.arithmetic import conversion_requantization
-from nnkiln.ops.functions import SCALED, SIGNED
+from nnkiln.ir import Node, Operator
+from nnkiln.ir.ops import Constant, Dequantize, Quantize, dequantize_constant
+from nnkiln.ir.ops.arithmetic import conversion_requantization
+from nnkiln.ir.ops.functions import SCALED, SIGNED
 
 
 def read_quantize(layer: Layer) -> Imported:

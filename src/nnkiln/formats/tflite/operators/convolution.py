@@ -23,8 +23,8 @@ from nnkiln.formats.tflite.operators.weights import (
     read_weights,
     scaled_bias,
 )
-from nnkiln.graph import Node, Operator, Tensor
-from nnkiln.ops import (
+from nnkiln.ir import Node, Operator, Tensor
+from nnkiln.ir.ops import (
     Axis,
     Conv2D,
     DepthwiseConv2D,
@@ -33,8 +33,8 @@ from nnkiln.ops import (
     WeightedSum,
     Window,
 )
-from nnkiln.ops.arithmetic import weighted_rounding
-from nnkiln.ops.sliding import same_padding
+from nnkiln.ir.ops.arithmetic import weighted_rounding
+from nnkiln.ir.ops.sliding import same_padding
 
 Operands = tuple[Tensor, Tensor, Tensor]
 

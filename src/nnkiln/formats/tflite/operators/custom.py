@@ -15,7 +15,7 @@ from nnkiln.formats.limits import check_limit
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.container import OMITTED, custom, following_offsets
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer
-from nnkiln.ops.control import Custom
+from nnkiln.ir.ops.control import Custom
 
 _MOST_OPTION_BYTES = 2**20
 _MOST_OPERANDS = 64
@@ -55,7 +55,7 @@ class Settings:
         return value
 
 
-def supplied_importers(codes: Sequence[str]) -> dict[str, Importer]:
+def custom_importers(codes: Sequence[str]) -> dict[str, Importer]:
     """Layers share a function if their operands have the same shapes, types and scales."""
     functions: dict[Hashable, str] = {}
     uses: Counter[str] = Counter()

@@ -9,8 +9,8 @@ from nnkiln.formats.tflite.container import custom
 from nnkiln.formats.tflite.draft import Exporter
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer, quantized
 from nnkiln.formats.tflite.operators.custom import Settings
-from nnkiln.graph import Operator
-from nnkiln.ops.detection import DetectionPostProcess
+from nnkiln.ir import Operator
+from nnkiln.ir.ops.detection import DetectionPostProcess
 
 _TYPES = ("float32", "uint8", "int8")
 _MOST_DETECTIONS = 10_000

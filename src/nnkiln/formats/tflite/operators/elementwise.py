@@ -13,12 +13,12 @@ from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.draft import Draft, Exporter
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer, alike, quantized
 from nnkiln.formats.tflite.operators.options import activation_code, read_activation
-from nnkiln.graph import Node, Operator, Tensor
-from nnkiln.ops import Activation, Add, Elementwise, Mul, Sub
-from nnkiln.ops.arithmetic import add_arithmetic, mul_requantization
-from nnkiln.ops.formula import operand
-from nnkiln.ops.functions import EVERY_TYPE, FUNCTIONS, NUMBERS, cast, function
-from nnkiln.ops.scaled_functions import Call
+from nnkiln.ir import Node, Operator, Tensor
+from nnkiln.ir.ops import Activation, Add, Elementwise, Mul, Sub
+from nnkiln.ir.ops.arithmetic import add_arithmetic, mul_requantization
+from nnkiln.ir.ops.formula import operand
+from nnkiln.ir.ops.functions import EVERY_TYPE, FUNCTIONS, NUMBERS, cast, function
+from nnkiln.ir.ops.scaled_functions import Call
 
 MOST_ADDENDS = 100
 

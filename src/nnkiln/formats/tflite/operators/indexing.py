@@ -7,12 +7,11 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkiln import ops
 from nnkiln.formats.reading import resolve_axis
 from nnkiln.formats.tflite.draft import Draft, Exporter
 from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer, quantized
 from nnkiln.formats.tflite.operators.elementwise import same_type
-from nnkiln.graph import Node, Operator, Tensor
+from nnkiln.ir import Node, Operator, Tensor, ops
 
 
 def _indices(layer: Layer, position: int) -> Tensor:

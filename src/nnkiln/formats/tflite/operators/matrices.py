@@ -8,9 +8,9 @@ from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.draft import Draft, Exporter
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer, alike
 from nnkiln.formats.tflite.operators.weights import read_requantization, read_weights
-from nnkiln.graph import Node, Operator
-from nnkiln.ops import Activation, BatchMatMul
-from nnkiln.ops.requantization import Rounding
+from nnkiln.ir import Node, Operator
+from nnkiln.ir.ops import Activation, BatchMatMul
+from nnkiln.ir.ops.requantization import Rounding
 
 
 def read_matmul(layer: Layer) -> Imported:

@@ -13,8 +13,8 @@ from nnkiln.formats.reading import UnsupportedError, resolve_axis
 from nnkiln.formats.tflite.draft import Draft, Exporter, integers
 from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer, quantized
 from nnkiln.formats.tflite.operators.options import read_activation
-from nnkiln.graph import Node, Operator, Tensor
-from nnkiln.ops import Activation, Concatenation, Reshape, Split, Transpose
+from nnkiln.ir import Node, Operator, Tensor
+from nnkiln.ir.ops import Activation, Concatenation, Reshape, Split, Transpose
 
 _OPEN = -1
 """The one length in a list that is left to be worked out from the others."""

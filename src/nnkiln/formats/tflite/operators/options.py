@@ -12,9 +12,9 @@ from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.container import enum_names
 from nnkiln.formats.tflite.draft import Draft
 from nnkiln.formats.tflite.operators.padding import write_padding
-from nnkiln.graph import Tensor
-from nnkiln.ops import Activation, Axis, Pad, Window
-from nnkiln.ops.sliding import same_padding
+from nnkiln.ir import Tensor
+from nnkiln.ir.ops import Activation, Axis, Pad, Window
+from nnkiln.ir.ops.sliding import same_padding
 
 _ACTIVATION_NAMES = enum_names(schema.ActivationFunctionType)
 

@@ -10,8 +10,8 @@ from ai_edge_litert import schema_py_generated as schema
 from nnkiln.formats.limits import MAX_RANK
 from nnkiln.formats.tflite.draft import Draft, Exporter, integers
 from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer
-from nnkiln.graph import Node, Operator, Tensor
-from nnkiln.ops import Pad
+from nnkiln.ir import Node, Operator, Tensor
+from nnkiln.ir.ops import Pad
 
 
 def read_pad(layer: Layer) -> Imported:

@@ -17,9 +17,9 @@ from nnkiln.formats.tflite.operators.options import (
     read_window,
     write_window,
 )
-from nnkiln.graph import Node, Operator
-from nnkiln.ops import AveragePool2D, L2Pool2D, MaxPool2D, Pool2D
-from nnkiln.ops.arithmetic import activation_range
+from nnkiln.ir import Node, Operator
+from nnkiln.ir.ops import AveragePool2D, L2Pool2D, MaxPool2D, Pool2D
+from nnkiln.ir.ops.arithmetic import activation_range
 
 _SCALE_TOLERANCE = 1e-6
 """TFLite Micro treats scales this close as equal."""

@@ -6,15 +6,14 @@ from functools import partial
 
 from ai_edge_litert import schema_py_generated as schema
 
-from nnkiln import ops
 from nnkiln.formats.limits import MAX_RANK
 from nnkiln.formats.reading import UnsupportedError, resolve_axis
 from nnkiln.formats.tflite.draft import Draft, Exporter, integers
 from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer, alike
 from nnkiln.formats.tflite.operators.elementwise import same_type
-from nnkiln.graph import Node, Operator
-from nnkiln.ops.functions import FLOAT, SCALED
-from nnkiln.ops.rearrangement import Margins
+from nnkiln.ir import Node, Operator, ops
+from nnkiln.ir.ops.functions import FLOAT, SCALED
+from nnkiln.ir.ops.rearrangement import Margins
 
 _MOST_BLOCK_AXES = 3
 _MOST_MIRRORED_AXES = 5

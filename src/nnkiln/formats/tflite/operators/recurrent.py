@@ -16,10 +16,10 @@ from nnkiln.formats.tflite.layer import Imported, Importer, Layer, alike, quanti
 from nnkiln.formats.tflite.operators.custom import Settings
 from nnkiln.formats.tflite.operators.options import read_activation
 from nnkiln.formats.tflite.operators.weights import read_bias
-from nnkiln.graph import Array, Operator, Quantization, Tensor
-from nnkiln.ops import Requantization, Reshape, dequantize_values
-from nnkiln.ops.recurrent import CircularBuffer, Lstm, LstmArithmetic, Svdf
-from nnkiln.ops.requantization import Rounding
+from nnkiln.ir import Array, Operator, Quantization, Tensor
+from nnkiln.ir.ops import Requantization, Reshape, dequantize_values
+from nnkiln.ir.ops.recurrent import CircularBuffer, Lstm, LstmArithmetic, Svdf
+from nnkiln.ir.ops.requantization import Rounding
 
 _MOST_DEPTH = 2**15
 """Keeps a sum of 8-bit products within 32 bits, and of 16-bit ones within 40."""

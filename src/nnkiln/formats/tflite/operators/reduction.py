@@ -13,14 +13,14 @@ from nnkiln.formats.reading import UnsupportedError, resolve_axis
 from nnkiln.formats.tflite.draft import Draft, Exporter, integers
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer, alike, quantized
 from nnkiln.formats.tflite.operators.options import read_activation
-from nnkiln.graph import Node, Operator, Tensor
-from nnkiln.ops import Activation, AlongAxes, Mean, Softmax
-from nnkiln.ops.arithmetic import integer_softmax, mean_requantization
-from nnkiln.ops.fixed_point import checked_split
-from nnkiln.ops.folds import FOLDS, running_sum
-from nnkiln.ops.functions import BYTES, FLOAT, NUMBERS, SCALED, WHOLE
-from nnkiln.ops.scaled_functions import Call
-from nnkiln.ops.softmax import INT16_DIFFERENCE_SCALE
+from nnkiln.ir import Node, Operator, Tensor
+from nnkiln.ir.ops import Activation, AlongAxes, Mean, Softmax
+from nnkiln.ir.ops.arithmetic import integer_softmax, mean_requantization
+from nnkiln.ir.ops.fixed_point import checked_split
+from nnkiln.ir.ops.functions import BYTES, FLOAT, NUMBERS, SCALED, WHOLE
+from nnkiln.ir.ops.reduction_formulas import FOLDS, running_sum
+from nnkiln.ir.ops.scaled_functions import Call
+from nnkiln.ir.ops.softmax import INT16_DIFFERENCE_SCALE
 
 _REDUCERS = {
     "REDUCE_ALL": ("bool",),

@@ -10,9 +10,9 @@ import numpy as np
 from nnkiln.formats.limits import MAX_FOLDED_ELEMENTS, check_limit
 from nnkiln.formats.tflite.draft import Exporter
 from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer, alike
-from nnkiln.graph import Operator, Shape
-from nnkiln.ops import Constant
-from nnkiln.ops.functions import EVERY_TYPE, WHOLE
+from nnkiln.ir import Operator, Shape
+from nnkiln.ir.ops import Constant
+from nnkiln.ir.ops.functions import EVERY_TYPE, WHOLE
 
 
 def _shape(layer: Layer) -> Shape:

@@ -10,9 +10,9 @@ from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.draft import Draft, Exporter, integers
 from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer
 from nnkiln.formats.tflite.operators.movement import write_reshaping
-from nnkiln.graph import Node, Operator
-from nnkiln.ops import Slice
-from nnkiln.ops.movement import Subscript
+from nnkiln.ir import Node, Operator
+from nnkiln.ir.ops import Slice
+from nnkiln.ir.ops.movement import Subscript
 
 _TO_THE_END = -1
 

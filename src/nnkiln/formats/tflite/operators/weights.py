@@ -8,10 +8,10 @@ import numpy as np
 
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.formats.tflite.layer import Layer, quantized
-from nnkiln.graph import Quantization, Tensor
-from nnkiln.ops import Activation, Requantization
-from nnkiln.ops.arithmetic import convolution_requantization
-from nnkiln.ops.requantization import Rounding
+from nnkiln.ir import Quantization, Tensor
+from nnkiln.ir.ops import Activation, Requantization
+from nnkiln.ir.ops.arithmetic import convolution_requantization
+from nnkiln.ir.ops.requantization import Rounding
 
 _WEIGHT_TYPES = {
     "int8": ("int8",),

@@ -1,0 +1,1 @@
+"""Users' samples, images and video, and the demo."""

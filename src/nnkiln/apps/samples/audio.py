@@ -1,0 +1,113 @@
+"""WAV files, cut into windows of the input's length.
+
+The standard library's reader refuses floats, and before Python 3.12 the header that editors write
+for 24 bits.
+"""
+
+from __future__ import annotations
+
+import os
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from nnkiln.apps.samples.preprocessing import Preprocessing
+from nnkiln.apps.samples.source import Source, only_input
+from nnkiln.apps.samples.values import Sample, squeezed, wanted
+from nnkiln.ir import Array, Tensor
+from nnkiln.support.errors import InputError
+
+_PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
+_BITS = {_PCM: (8, 16, 24, 32), _FLOAT: (32, 64)}
+_UNKNOWN_LENGTH = 2**32 - 1
+"""What a recorder leaves in the header when it writes to a pipe."""
+
+
+@dataclass(frozen=True)
+class _Sound:
+    encoding: int
+    channels: int
+    rate: int
+    width: int
+    """Bytes in one value."""
+    offset: int
+    frames: int
+
+    def decode(self, octets: bytes) -> Array:
+        """Give a row for each frame, in -1 to 1."""
+        if self.encoding == _FLOAT:
+            values = np.frombuffer(octets, f"<f{self.width}").astype(np.float64)
+        elif self.width == 1:
+            values = np.frombuffer(octets, np.uint8) / 128 - 1
+        else:
+            narrow = np.frombuffer(octets, np.uint8).reshape(-1, self.width)
+            values = np.pad(narrow, ((0, 0), (4 - self.width, 0))).view("<i4") / 2**31
+        return values.reshape(-1, self.channels)
+
+
+def open_wav(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessing) -> Source:
+    tensor, sound = only_input(path, inputs), _header(path)
+    lengths = squeezed(tensor.shape)
+    if len(lengths) > 2 or (len(lengths) == 2 and sound.channels not in lengths):
+        raise InputError(
+            f"{path} is a waveform of {sound.channels} channel(s), which the model does not take",
+            *wanted(inputs),
+            "If it takes features such as a spectrogram, compute them and save them as .npy.",
+        )
+    mixed = len(lengths) < 2
+    window = tensor.size if mixed else tensor.size // sound.channels
+    count = -(-sound.frames // window)
+    whole = tensor.dtype.kind == "i" and not tensor.quantization and not preprocessing.normalizes
+
+    def read() -> Iterator[Sample]:
+        with path.open("rb") as file:
+            file.seek(sound.offset)
+            for index in range(count):
+                frames = min(window, sound.frames - index * window)
+                values = sound.decode(file.read(frames * sound.channels * sound.width))
+                values = np.pad(values, ((0, window - len(values)), (0, 0)))
+                if mixed:
+                    values = values.mean(1)
+                elif lengths[1] != sound.channels:
+                    values = values.T
+                if whole:
+                    limits = np.iinfo(tensor.dtype)
+                    values = np.clip(np.rint(values * -limits.min), limits.min, limits.max)
+                yield (preprocessing.store(values, tensor, f"sample {index} of {path}"),)
+
+    notice = (
+        f"sound at {sound.rate:,} Hz is {'mixed to mono and ' * (mixed and sound.channels > 1)}"
+        f"cut into windows of {window:,} frames, the last filled with silence"
+    )
+    return Source(path, count, read, count > 1, notices=(notice,))
+
+
+def _header(path: Path) -> _Sound:
+    damaged = InputError(f"{path} is truncated or damaged", "Export the sound again.")
+    with path.open("rb") as file:
+        start = file.read(12)
+        if (start[:4], start[8:]) != (b"RIFF", b"WAVE"):
+            raise InputError(f"{path} is not a WAV file", "Export the sound as 16-bit WAV.")
+        described = b""
+        try:
+            while (chunk := struct.unpack("<4sI", file.read(8)))[0] != b"data":
+                end = file.tell() + chunk[1] + chunk[1] % 2
+                if chunk[0] == b"fmt ":
+                    described = file.read(min(chunk[1], 26))
+                file.seek(end)
+            encoding, channels, rate, bits = struct.unpack_from("<HHI6xH", described)
+            if encoding == _EXTENSIBLE:
+                (encoding,) = struct.unpack_from("<H", described, 24)
+        except struct.error:
+            raise damaged from None
+        offset = file.tell()
+        rest = file.seek(0, os.SEEK_END) - offset
+    if bits not in _BITS.get(encoding, ()):
+        raise InputError(f"{path} holds compressed sound", "Export it as 16-bit PCM.")
+    size = rest if chunk[1] == _UNKNOWN_LENGTH else chunk[1]
+    if size > rest or not channels:
+        raise damaged
+    return _Sound(encoding, channels, rate, bits // 8, offset, size // (channels * bits // 8))

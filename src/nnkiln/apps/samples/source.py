@@ -1,0 +1,34 @@
+"""What a reader makes of one file, before any of its samples is loaded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from nnkiln.apps.samples.values import Sample, wanted
+from nnkiln.ir import Tensor
+from nnkiln.support.errors import InputError
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    count: int
+    read: Callable[[], Iterator[Sample]]
+    """Starts a pass over the file, holding one sample at a time."""
+    stacked: bool
+    """Whether it has an axis along which it holds several samples."""
+    batchless: bool = False
+    """Whether it leaves out the input's batch axis of 1."""
+    notices: tuple[str, ...] = ()
+
+
+def only_input(path: Path, inputs: Sequence[Tensor]) -> Tensor:
+    if len(inputs) != 1:
+        raise InputError(
+            f"{path} can feed one input, and the model has {len(inputs)}",
+            *wanted(inputs),
+            "Save the samples in a .npz file, as input0, input1 and so on.",
+        )
+    return inputs[0]

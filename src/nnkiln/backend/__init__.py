@@ -1,0 +1,1 @@
+"""From a graph to a program: partition, lowering, kernels, schedule and codegen, in that order."""

@@ -1,0 +1,164 @@
+"""Put a plan's C together into a header, a source file and a file of weights."""
+
+from __future__ import annotations
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+
+from nnkiln.backend.codegen import arrays, weights_file
+from nnkiln.backend.codegen.c28x import in_words
+from nnkiln.backend.codegen.custom_operators import declare_custom
+from nnkiln.backend.codegen.interface import TYPE_NUMBERS, describe_ports
+from nnkiln.backend.codegen.nested import NestingWriter
+from nnkiln.backend.codegen.program import Program, Region, StepSummary
+from nnkiln.backend.codegen.run import Calls, write_reset, write_run
+from nnkiln.backend.codegen.stepping import write_stages
+from nnkiln.backend.codegen.steps import trace_of
+from nnkiln.backend.codegen.text import comment, templates
+from nnkiln.backend.kernels.offload import CACHE_LINE
+from nnkiln.backend.kernels.unit import Constant, Function, Unit, estimate_code
+from nnkiln.backend.schedule.context import extra_fields
+from nnkiln.backend.schedule.plan import Plan
+from nnkiln.backend.schedule.task import Task
+from nnkiln.ir import Graph
+from nnkiln.support.options import Options
+from nnkiln.targets import Target
+
+_INTERFACE_BYTES = 100
+_TURN_BYTES = 24
+_WEIGHTS_CHECK_BYTES = 200
+
+_TEMPLATES = templates("nnkiln.backend.codegen")
+
+
+def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Options) -> Program:
+    """`graph` is the model as imported: its inputs and outputs are the interface."""
+    unit = Unit(options.name, target.word_bytes)
+    iso_c = options.iso_c or target.iso_c
+    writer, symbols = NestingWriter(plan, unit, iso_c), _symbols(plan.tasks)
+    functions: list[str] = []
+    steps: list[StepSummary] = []
+    for number, group in enumerate(plan.groups):
+        for task in (member.task for member in group.members):
+            known = len(unit.definitions)
+            text = writer.function(len(steps), symbols[task], task)
+            new = unit.definitions[known:]
+            functions += [*(each.text for each in new if isinstance(each, Function)), text]
+            summary = StepSummary(
+                function=symbols[task],
+                layers=task.step.node.layers,
+                kernel=task.kernel.name,
+                fallback=task.choice.fallback,
+                macs=task.step.macs,
+                group=number,
+                ram_bytes=plan.group_bytes[number],
+                symbols=(symbols[task], *(each.symbol for each in new)),
+                flash_bytes=estimate_code(text) + sum(each.nbytes for each in new),
+                trace=trace_of(task.step),
+            )
+            steps.append(summary)
+
+    known = len(unit.definitions)
+    reset = write_reset(writer)
+    notices = [task.kernel.notice for task in plan.tasks if task.kernel.notice]
+    setups = dict.fromkeys(tuple(task.kernel.start_up(unit, task.band)) for task in plan.tasks)
+    functions += [each.text for each in unit.definitions[known:] if isinstance(each, Function)]
+    flash = _INTERFACE_BYTES + sum(each.nbytes for each in unit.definitions[known:])
+    constants = [each for each in unit.definitions if isinstance(each, Constant)]
+    inputs, outputs = describe_ports(graph, plan)
+    run = write_run(plan, Calls(options.name, symbols))
+    setup = [line for lines in setups for line in lines]
+    build_id = _build_id([*functions, *reset, *run, repr((inputs, outputs))], constants)
+    moved = weights_file.movable(unit, setup) if options.weights_file else []
+    weights = weights_file.pack(moved, build_id) if options.weights_file else None
+    kept = set(constants).difference(moved)
+    stored = arrays.store([each for each in constants if each in kept], iso_c)
+    flash += _WEIGHTS_CHECK_BYTES * options.weights_file
+    flash += sum(step.flash_bytes + _TURN_BYTES for step in steps)
+    context = {
+        "build_id": build_id,
+        "fields": extra_fields(plan.tasks, bool(plan.supplied), options.weights_file),
+        "setup": setup,
+        "notices": dict.fromkeys(map(comment, notices)),
+        "user_inputs": inputs * options.user_inputs,
+        "user_outputs": outputs * options.user_outputs,
+        "keeps_inputs": plan.graph.keeps_inputs,
+        "type_numbers": TYPE_NUMBERS,
+        "only": _only_region(plan),
+        "cache_line": CACHE_LINE,
+        "aligns": any(each.overaligned for each in stored) or plan.regions[0].alignment > 8,
+        "stages": write_stages(plan, options.name, symbols),
+        "step_layers": [step.layers[-1] if step.layers else -1 for step in steps],
+        "name": options.name,
+        "NAME": options.name.upper(),
+        "target": target.name,
+        "words": target.word_bytes > 1,
+        "iso_c": iso_c,
+        "preamble": preamble,
+        "supplied": declare_custom(graph, options.name),
+        "stream": options.stream,
+        "stateful": bool(plan.graph.state),
+        "regions": plan.regions,
+        "stack_bytes": plan.stack_bytes,
+        "inputs": inputs,
+        "outputs": outputs,
+        "arrays": stored,
+        "section": options.constants_section,
+        "weights": weights,
+        "self_test": options.self_test,
+        "functions": functions,
+        "reset": reset,
+        "run": run,
+    }
+    files = {
+        f"{options.name}{suffix}": _TEMPLATES.get_template(f"model{suffix}.jinja").render(context)
+        for suffix in (".h", ".c", "_weights.c")
+    }
+    if target.word_bytes > 1:
+        bases = [region.name for region in plan.bases]
+        files = {name: in_words(text, bases) for name, text in files.items()}
+    return Program(
+        name=options.name,
+        files=files,
+        inputs=graph.inputs,
+        outputs=graph.outputs,
+        regions=plan.regions,
+        context_bytes=plan.context_bytes,
+        stack_bytes=plan.stack_bytes,
+        flash_bytes=flash - sum(each.nbytes for each in moved),
+        instructions=plan.instructions,
+        steps=tuple(steps),
+        supplied=plan.supplied,
+        build_id=build_id,
+        word_bytes=target.word_bytes,
+        stream=options.stream,
+        external=((weights.region, weights.content),) if weights else (),
+        constant_bytes=sum(each.nbytes for each in kept),
+        plan=plan,
+    )
+
+
+def _only_region(plan: Plan) -> Region | None:
+    """The region that `NAME_init` takes, unless several are in use."""
+    first, *others = [region for region in plan.regions if region.size] or plan.regions[:1]
+    taken = any(each.name.lower() == "arena" and each.name != first.name for each in plan.regions)
+    return None if others or taken else first
+
+
+def _build_id(code: Sequence[str], constants: Sequence[Constant]) -> int:
+    digest = hashlib.sha256("\n".join(code).encode())
+    for constant in constants:
+        digest.update(constant.values.tobytes())
+    return int.from_bytes(digest.digest()[:4])
+
+
+def _symbols(tasks: Sequence[Task]) -> dict[Task, str]:
+    uses: Counter[str] = Counter()
+    symbols = {}
+    for task in tasks:
+        layers = task.step.node.layers
+        stem = f"layer{layers[-1] if layers else ''}_{task.step.op.name}"
+        uses[stem] += 1
+        symbols[task] = stem if uses[stem] == 1 else f"{stem}_{uses[stem]}"
+    return symbols

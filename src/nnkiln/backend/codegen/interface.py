@@ -1,0 +1,124 @@
+"""What the header says about each input and output."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.backend.codegen.text import comment, dimensions, quoted, string_literal
+from nnkiln.backend.kernels.syntax import c_type, cast_bytes, linear, literal
+from nnkiln.backend.lowering.views import View, dense_strides
+from nnkiln.backend.schedule.plan import Plan
+from nnkiln.ir import Graph, Shape, Tensor
+
+TYPE_NUMBERS = {
+    "float32": 1,
+    "uint8": 2,
+    "int8": 3,
+    "uint16": 4,
+    "int16": 5,
+    "int32": 6,
+    "int64": 7,
+    "bool": 9,
+    "float16": 10,
+    "uint32": 12,
+    "uint64": 13,
+}
+"""ONNX's, which LL_ATON 1.1.0 shares."""
+
+
+@dataclass(frozen=True)
+class Port:
+    label: str
+    """Such as `input0`."""
+    name: str
+    """The tensor's, as a C string."""
+    comment: str
+    c_type: str
+    type_name: str
+    shape: Shape
+    macros: list[tuple[str, str]]
+    """Each one's name, without the prefix and the label, and its value."""
+    base: str
+    """The field of the context that it lies in."""
+    offset: int
+    quantized: bool
+    limits: tuple[int, int] | None
+    """Of its type, where that is an integer narrow enough for a float to be rounded to."""
+
+    @property
+    def address(self) -> str:
+        return cast_bytes(self.c_type, f"({linear(f'net->{self.base}', self.offset)})")
+
+
+def describe_ports(graph: Graph, plan: Plan) -> tuple[list[Port], list[Port]]:
+    sides = (
+        ("input", graph.inputs, plan.graph.inputs),
+        ("output", graph.outputs, plan.graph.outputs),
+    )
+    views = {f"{role}{n}": view for role, _, side in sides for n, view in enumerate(side)}
+    inputs, outputs = (
+        [_port(f"{role}{n}", tensor, views, plan) for n, tensor in enumerate(tensors)]
+        for role, tensors, _ in sides
+    )
+    return inputs, outputs
+
+
+def _port(label: str, tensor: Tensor, views: dict[str, View], plan: Plan) -> Port:
+    def span(view: View) -> tuple[int, int, int]:
+        start = plan.address(view)
+        return plan.places[view.buffer].region, start, start + view.size * view.itemsize
+
+    region, start, end = span(views[label])
+    base = plan.bases[region]
+    overlaps = [
+        other
+        for other, (where, low, high) in zip(views, map(span, views.values()), strict=True)
+        if other != label and where == region and low < end and start < high
+    ]
+    macros = [
+        ("ELEMENTS", str(tensor.size)),
+        ("BYTES", str(end - start)),
+        ("ALIGNMENT", str(math.gcd(base.alignment, start))),
+        ("RANK", str(len(tensor.shape))),
+        ("SHAPE", _braced(tensor.shape)),
+        ("STRIDES", _braced(dense_strides(tensor.shape))),
+        ("SCALE", literal(float(tensor.scale))),
+        ("ZERO_POINT", f"({tensor.zero_point})"),
+        _index_macro(tensor),
+    ]
+    about = comment(
+        f"{label}, {quoted(tensor.name)}: {dimensions(tensor.shape)} of {tensor.dtype.name}.",
+        f"It shares memory with {', '.join(overlaps)}." if overlaps else "",
+        "You supply its buffer." if base in plan.supplied else "",
+    )
+    narrow = tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2
+    return Port(
+        label=label,
+        name=string_literal(tensor.name),
+        comment=about,
+        c_type=c_type(tensor.dtype),
+        type_name=tensor.dtype.name,
+        shape=tensor.shape,
+        macros=macros,
+        base=base.name,
+        offset=start,
+        quantized=tensor.quantization is not None,
+        limits=(np.iinfo(tensor.dtype).min, np.iinfo(tensor.dtype).max) if narrow else None,
+    )
+
+
+def _braced(lengths: Shape) -> str:
+    return f"{{{', '.join(map(str, lengths or (1,)))}}}"
+
+
+def _index_macro(tensor: Tensor) -> tuple[str, str]:
+    """One argument for each axis, leaving out a batch of one."""
+    shape = tensor.shape[1:] if len(tensor.shape) > 1 and tensor.shape[0] == 1 else tensor.shape
+    names = [f"i{axis}" for axis in range(len(shape))]
+    terms = (
+        (f"({name})", stride) for name, stride in zip(names, dense_strides(shape), strict=True)
+    )
+    return f"AT({', '.join(names)})", f"({linear(*terms)})"

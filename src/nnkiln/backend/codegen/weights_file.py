@@ -1,0 +1,58 @@
+"""`NAME_weights.bin`: constants that the firmware finds at run time, as in external flash.
+
+It opens with five little-endian words: the magic number, the format's version, the build's ID, the
+file's length, and the CRC-32 of everything after the header.
+"""
+
+from __future__ import annotations
+
+import re
+import struct
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from nnkiln.backend.codegen.arrays import little_endian
+from nnkiln.backend.kernels.syntax import c_type
+from nnkiln.backend.kernels.unit import Constant, Function, Unit
+from nnkiln.backend.schedule.plan import Region
+
+_MAGIC, _VERSION = int.from_bytes(b"NNKW", "little"), 1
+_HEADER = struct.Struct("<5I")
+_WORD = 4
+
+
+@dataclass(frozen=True)
+class WeightsFile:
+    region: Region
+    content: bytes
+    addresses: list[tuple[str, str]]
+    """Each constant's symbol, and the C that finds it from a context."""
+
+    @property
+    def header(self) -> tuple[int, ...]:
+        return _HEADER.unpack_from(self.content)
+
+
+def movable(unit: Unit, elsewhere: Iterable[str]) -> list[Constant]:
+    """The constants that only functions with a context name, and `elsewhere` does not."""
+    texts = [each.text for each in unit.definitions if isinstance(each, Function)]
+    contextless = [text for text in texts if f"{unit.name}_context *net" not in text]
+    pinned = set(re.findall(r"\w+", "\n".join([*contextless, *elsewhere])))
+    constants = (each for each in unit.definitions if isinstance(each, Constant))
+    return [each for each in constants if each.symbol not in pinned]
+
+
+def pack(constants: Sequence[Constant], build_id: int) -> WeightsFile:
+    body, addresses, strictest = bytearray(), [], _WORD
+    for constant in constants:
+        alignment = max(constant.alignment, constant.values.itemsize, _WORD)
+        strictest = max(strictest, alignment)
+        body += bytes(-(_HEADER.size + len(body)) % alignment)
+        pointer = f"(const void *)(net->weights + {_HEADER.size + len(body)})"
+        addresses.append((constant.symbol, f"((const {c_type(constant.values.dtype)} *){pointer})"))
+        body += little_endian(constant.values)
+    body += bytes(-(_HEADER.size + len(body)) % strictest)
+    size = _HEADER.size + len(body)
+    header = _HEADER.pack(_MAGIC, _VERSION, build_id, size, zlib.crc32(body))
+    return WeightsFile(Region("weights", size, strictest), header + body, addresses)

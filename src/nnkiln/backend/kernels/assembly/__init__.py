@@ -1,0 +1,1 @@
+"""Assemblers with named registers."""

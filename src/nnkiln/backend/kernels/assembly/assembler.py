@@ -1,0 +1,175 @@
+"""Write a routine in assembly with named registers, counting what it will cost."""
+
+from __future__ import annotations
+
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import ClassVar
+
+from nnkiln.backend.kernels.unit import SELF, Routine
+
+Register = str
+Operand = Register | int
+
+CALL_INSTRUCTIONS = 8
+"""What C spends on the arguments, the call and its share of a loop."""
+
+PREAMBLE = """\
+/* Assembly routines save their own registers, and find their arguments where the ABI puts them.
+ * GCC would add stack guards and profiling even to a naked function, and so break it. */
+#if __GNUC__ >= 11 && !defined(__clang__)
+#define UNGUARDED no_stack_protector
+#elif !defined(__clang__)
+#define UNGUARDED optimize("no-stack-protector")
+#else
+#define UNGUARDED
+#endif
+#define ASSEMBLY static __attribute__((naked, noinline, no_instrument_function, UNGUARDED))
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Woverlength-strings"\
+"""
+
+
+class Assembler(ABC):
+    """Any other attribute is a mnemonic: `asm.smlad(a, b, c, d)` writes that instruction."""
+
+    physical: ClassVar[Sequence[str]]
+    """The registers, in the order in which they are handed out. Arguments are in the first."""
+    argument_registers: ClassVar[int]
+    bytes_per_instruction: ClassVar[float]
+
+    def __init__(self, *parameters: str) -> None:
+        """Each parameter is a C declaration. Those passed in registers name them."""
+        self._parameters = parameters
+        self._numbers: dict[Register, int] = {}
+        self._taken = 0
+        self._lines: list[str] = []
+        self._depth = self._labels = self._written = self._frame_bytes = 0
+        self._executed, self._runs, self._copies = 0.0, 1.0, 1
+        names = (parameter.replace("*", " ").split()[-1] for parameter in parameters)
+        self.arguments = [self.register(name) for name in list(names)[: self.argument_registers]]
+
+    def __getattr__(self, mnemonic: str) -> Callable[..., None]:
+        return lambda *operands: self.emit(mnemonic, *operands)
+
+    def register(self, name: str) -> Register:
+        if self._taken == len(self.physical):
+            raise AssertionError(f"no register is left for {name}")
+        self._numbers[name] = self._taken
+        self._taken += 1
+        return name
+
+    def alias(self, name: str, register: Register) -> Register:
+        """Give a register a further name, for another part of the routine."""
+        if self._numbers.setdefault(name, self._numbers[register]) != self._numbers[register]:
+            raise AssertionError(f"{name} names two registers")
+        return name
+
+    def registers(self, stem: str, count: int) -> list[Register]:
+        return [self.register(f"{stem}{index}") for index in range(count)]
+
+    def emit(self, mnemonic: str, *operands: Operand) -> None:
+        self._line(f"{mnemonic:<7} {', '.join(map(self._spell, operands))}".rstrip())
+        self._executed += self._runs
+        self._written += self._copies
+
+    def comment(self, text: str) -> None:
+        self._lines.append(f"{'  ' * self._depth}/* {text} */")
+
+    def label(self) -> str:
+        """Mark this place, and give the operand that branches back to it."""
+        self._labels += 1
+        self._line(f"{self._labels}:")
+        return f"{self._labels}b"
+
+    def frame(self, nbytes: int) -> None:
+        """Reserve stack at `sp`, until the routine returns."""
+        self._frame_bytes = nbytes
+
+    @contextmanager
+    def loop(self, runs: float) -> Iterator[str]:
+        """A loop that the caller closes, by a branch to the label that this gives."""
+        label = self.label()
+        with self._nested(runs, copies=1):
+            yield label
+
+    @contextmanager
+    def unrolled(self, copies: int) -> Iterator[None]:
+        if copies == 1:
+            yield
+            return
+        self._line(f".rept {copies}")
+        with self._nested(copies, copies):
+            yield
+        self._line(".endr")
+
+    @contextmanager
+    def counted(self, rounds: int, counter: Register) -> Iterator[None]:
+        self.set(counter, rounds)
+        with self.loop(rounds) as top:
+            yield
+            self.count_down(counter, top)
+
+    def repeat(self, runs: int, unroll: int, counter: Register, body: Callable[[], None]) -> None:
+        """Run `body` a number of times, in a loop of about `unroll` copies if that is shorter."""
+        if runs > unroll + unroll // 2:
+            copies = min(range((unroll + 1) // 2, unroll + 1), key=lambda n: (runs % n > 0, -n))
+            rounds, runs = divmod(runs, copies)
+            with self.counted(rounds, counter), self.unrolled(copies):
+                body()
+        if runs:
+            with self.unrolled(runs):
+                body()
+
+    @contextmanager
+    def _nested(self, runs: float, copies: int) -> Iterator[None]:
+        outer = self._runs, self._copies, self._depth
+        self._runs, self._copies, self._depth = outer[0] * runs, outer[1] * copies, outer[2] + 1
+        yield
+        self._runs, self._copies, self._depth = outer
+
+    def _line(self, text: str) -> None:
+        self._lines.append(f'{"  " * self._depth}"{text}\\n"')
+
+    def finish(self, stem: str, summary: str) -> Routine:
+        """Wrap the instructions in a C function that saves the registers they use."""
+        body, self._lines = self._lines, []
+        self._enter()
+        self._lines += body
+        if any("99f" in line for line in body):
+            self._line("99:")
+        self._return()
+
+        comment = textwrap.fill(summary, 94, initial_indent="/* ", subsequent_indent=" * ")
+        signature = f"ASSEMBLY void {SELF}({', '.join(self._parameters)})"
+        lines = "\n".join(f"        {line}" for line in self._lines)
+        return Routine(
+            stem,
+            f"{comment} */\n{signature}\n{{\n    __asm__(\n{lines});\n}}",
+            round(self._executed) + CALL_INSTRUCTIONS,
+            round(self._written * self.bytes_per_instruction),
+            self._saved_bytes() + self._frame_bytes,
+        )
+
+    @abstractmethod
+    def set(self, register: Register, value: int) -> None:
+        """Load any constant."""
+
+    @abstractmethod
+    def count_down(self, counter: Register, top: str) -> None:
+        """Take one from `counter`, and branch unless that leaves zero."""
+
+    @abstractmethod
+    def _spell(self, operand: Operand) -> str: ...
+
+    @abstractmethod
+    def _enter(self) -> None:
+        """Save registers, and make the frame."""
+
+    @abstractmethod
+    def _return(self) -> None: ...
+
+    @abstractmethod
+    def _saved_bytes(self) -> int: ...

@@ -1,0 +1,96 @@
+"""What a kernel promises the scheduler, and what it may ask of the code around it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Generic, TypeVar, cast
+
+from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.lowering.core import CoreOperator, Step
+
+Op = TypeVar("Op", bound=CoreOperator, covariant=True)
+
+
+class Declined(Exception):
+    """A kernel does not apply to a step. The message is shown to the user."""
+
+
+class Kernel(ABC, Generic[Op]):
+    """One way to compute one step, a band of output rows at a time.
+
+    The constructor raises `Declined` unless the kernel applies. A kernel knows nothing of vertical
+    strides, vertical padding or where rows lie: the C that it writes finds these names set.
+
+    - `output`, and `output1` onward: the band's first row. Others follow at the view's stride.
+    - `input`, and `input1` onward: likewise, for an operator that is not windowed.
+    - `window`: for a windowed one, a pointer for each output row, tap and plane, in that order.
+      Padding rows are real rows. The kernel pads columns itself.
+    - `scratch`: `scratch_for(rows)` bytes, that hold nothing from call to call.
+    - `row`: the number of the band's first row within its batch.
+    """
+
+    name: str
+    operator: ClassVar[type[CoreOperator]]
+    frugal: ClassVar[bool] = False
+    """Slower than another kernel, but with less scratch. The scheduler is offered both."""
+    applies_table: ClassVar[bool] = False
+    """Whether it ends in `step.table`. If not, a look-up is run after it."""
+
+    scratch_bytes = 0
+    scratch_type = "int32_t"
+    alignment = 4
+    """Of its scratch, and of the start of each buffer in RAM that it reads or writes. A buffer
+    that is `circular` starts only on a word."""
+    reads_lines = False
+    """Whether it may read all of an aligned line that holds part of an operand."""
+    stack_bytes = 0
+    """A bound on the stack that the functions it calls take."""
+    most_rows: int | None = None
+    """The tallest band that it can compute, if there is a limit."""
+    fallible = False
+    """Whether it calls a vendor's code. Its statements may then `return` a status other than 0, as
+    an `int`, which ends the run with `NAME_ERROR_DRIVER`."""
+    notice = ""
+    """A paragraph for `NAME.h`, such as which driver to link and start."""
+
+    def __init__(self, step: Step, compact: bool) -> None:
+        """With `compact`, favour small and shared code over speed."""
+        self.step = step
+        self.op = cast(Op, step.op)
+        self.compact = compact
+
+    @abstractmethod
+    def cost(self, rows: int) -> int:
+        """Estimate the instructions for a band."""
+
+    @abstractmethod
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        """Give the C statements for a band, adding the functions and constants that they use."""
+
+    def start_up(self, unit: Unit, band: int) -> list[str]:
+        """Statements for `NAME_init_with`, if `fallible`, which may likewise `return`.
+
+        Equal ones run once.
+        """
+        return []
+
+    def scratch_for(self, rows: int) -> int:
+        """A lower band may need less than `scratch_bytes`, which suits the tallest."""
+        return self.scratch_bytes
+
+    def overlap_offset(self, rows: int) -> int | None:
+        """How many bytes before an input band the output band must start, for the two to overlap.
+
+        None if they may not overlap. It is asked only where both bands are dense.
+        """
+        return None
+
+
+def streaming_overlap_offset(step: Step, elements: int) -> int | None:
+    """The lead of a kernel that reads each element just before it writes the same one."""
+    types = {view.dtype: view.itemsize for view in (*step.inputs, step.output)}
+    # C lets only bytes share an address with another type.
+    if not step.inputs or sum(size > 1 for size in types.values()) > 1:
+        return None
+    growth = step.output.itemsize - min(view.itemsize for view in step.inputs)
+    return elements * max(growth, 0)

@@ -1,0 +1,37 @@
+"""Kernels in Thumb-2 assembly for cores with Arm's DSP extension: Cortex-M4, M7 and M33."""
+
+from nnkiln.backend.kernels.assembly import assembler
+from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.isa.arm_dsp.convolution import Convolution
+from nnkiln.backend.kernels.isa.arm_dsp.dense import Dense
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_3x3 import Depthwise3x3
+from nnkiln.backend.kernels.isa.arm_dsp.elementwise import Add, Copy, Lookup, Multiply, Prelu
+from nnkiln.backend.kernels.isa.arm_dsp.four_channels import AveragePool, Depthwise, MaxPool
+from nnkiln.backend.kernels.isa.arm_dsp.recurrent import Lstm, Svdf
+from nnkiln.backend.kernels.isa.arm_dsp.reductions import ReduceMax, Sum
+from nnkiln.backend.lowering.core import CoreOperator
+
+KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
+    Convolution,
+    Dense,
+    Depthwise3x3,
+    Depthwise,
+    AveragePool,
+    MaxPool,
+    Sum,
+    ReduceMax,
+    Add,
+    Multiply,
+    Prelu,
+    Lookup,
+    Copy,
+    Lstm,
+    Svdf,
+)
+
+PREAMBLE = f"""\
+#if !defined(__GNUC__) || !defined(__ARM_FEATURE_DSP) || !defined(__thumb2__) || defined(__ARMEB__)
+#error "This needs GCC or Clang and a little-endian Arm core with DSP. Otherwise use --iso-c."
+#endif
+
+{assembler.PREAMBLE}"""

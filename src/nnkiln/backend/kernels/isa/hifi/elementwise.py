@@ -1,0 +1,90 @@
+"""Sums, differences and products of two tensors."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+
+from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.isa.hifi.library import (
+    CALL_COST,
+    LibraryKernel,
+    call,
+    check_rounding,
+    check_shifts,
+)
+from nnkiln.backend.kernels.nests.loops import Level, levels, rounds, write_nest
+from nnkiln.backend.kernels.syntax import linear
+from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.lowering import core
+from nnkiln.ir.ops import Requantization
+
+
+class _Binary(LibraryKernel[Op]):
+    """One call for each run that is dense in all three operands."""
+
+    def __init__(self, step: core.Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        if any(set(self._nest(rows)[-1].strides) != {1} for rows in (1, step.rows)):
+            raise Declined("xa_nnlib's kernel takes operands whose channels are all adjacent")
+
+    @abstractmethod
+    def compute(self, unit: Unit, a: str, b: str, output: str, count: int) -> list[str]: ...
+
+    def cost(self, rows: int) -> int:
+        *outer, run = self._nest(rows)
+        return rounds(outer) * (CALL_COST + 4 * run.count)
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        *outer, run = self._nest(rows)
+
+        def body(indices: list[str]) -> list[str]:
+            a, b, output = map(linear, ("input", "input1", "output"), indices)
+            return self.compute(unit, a, b, output, run.count)
+
+        return write_nest(outer, 3, body)
+
+    def _nest(self, rows: int) -> list[Level]:
+        return levels([*self.step.inputs, self.step.output], rows) or [Level(1, (1, 1, 1))]
+
+
+def _result(scale: Requantization) -> tuple[int, ...]:
+    return (scale.zero_point, *scale.shifts, *scale.multipliers, scale.minimum, scale.maximum)
+
+
+class Add(_Binary[core.Add]):
+    operator = core.Add
+
+    def __init__(self, step: core.Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        arithmetic = self.op.arithmetic
+        check_rounding(arithmetic.requantization)
+        check_shifts((*arithmetic.shifts, *arithmetic.requantization.shifts), 0)
+
+    def compute(self, unit: Unit, a: str, b: str, output: str, count: int) -> list[str]:
+        arithmetic = self.op.arithmetic
+        offsets = (-zero_point for zero_point in self.op.zero_points)
+        first, second = zip((a, b), offsets, arithmetic.shifts, arithmetic.multipliers, strict=True)
+        return call(
+            unit,
+            f"xa_nn_elm_{'sub' if arithmetic.subtracts else 'add'}_asym8sxasym8s_asym8s",
+            *(output, *_result(arithmetic.requantization), *first, *second),
+            *(arithmetic.left_shift, count),
+        )
+
+
+class Multiply(_Binary[core.Multiply]):
+    operator = core.Multiply
+
+    def __init__(self, step: core.Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        check_rounding(self.op.requantization)
+        check_shifts(self.op.requantization.shifts, 15)  # Beyond that, a product overflows.
+
+    def compute(self, unit: Unit, a: str, b: str, output: str, count: int) -> list[str]:
+        op = self.op
+        operands = (a, -op.zero_points[0], b, -op.zero_points[1])
+        result = _result(op.requantization)
+        return call(unit, "xa_nn_elm_mul_asym8sxasym8s_asym8s", output, *result, *operands, count)
+
+
+KERNELS = (Add, Multiply)

@@ -1,0 +1,81 @@
+"""What every HVX kernel shares."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from nnkiln.backend.kernels.contract import Declined, Kernel, Op
+from nnkiln.backend.kernels.syntax import function, wrapped
+from nnkiln.backend.kernels.unit import SELF, Unit
+from nnkiln.backend.lowering.core import Step
+from nnkiln.ir import Array
+
+VECTOR = 128
+LANES = 32
+"""Words in a vector."""
+
+CALL_PACKETS = 20
+
+
+class HvxKernel(Kernel[Op]):
+    """It may read all of any aligned vector that holds part of an operand."""
+
+    alignment = VECTOR
+    reads_lines = True
+    scratch_type = "uint8_t"
+    stack_bytes = 512 + 48 * VECTOR
+
+    def __init__(self, step: Step, compact: bool) -> None:
+        self.name = f"hvx {step.op.name.replace('_', ' ')}"
+        super().__init__(step, compact)
+
+
+def require_bytes(*dtypes: np.dtype[Any]) -> None:
+    for dtype in dtypes:
+        if dtype.name not in ("int8", "uint8"):
+            raise Declined(f"it is {dtype.name}")
+
+
+def suffix(dtype: np.dtype[Any]) -> str:
+    """How an intrinsic's name spells a vector of these bytes."""
+    return "ub" if dtype.kind == "u" else "b"
+
+
+def widened(dtype: np.dtype[Any], value: str) -> str:
+    """The even bytes as halfwords, and the odd ones, as a pair."""
+    return f"Q6_Wuh_vzxt_Vub({value})" if dtype.kind == "u" else f"Q6_Wh_vsxt_Vb({value})"
+
+
+def split_words(name: str, halfwords: str) -> tuple[list[str], list[str]]:
+    """From a pair as `widened` gives: declarations, and the words of bytes 4j to 4j + 3."""
+    lines = [
+        f"const HVX_VectorPair {name}_{part} = Q6_Ww_vsxt_Vh(Q6_V_{half}_W({halfwords}));"
+        for part, half in (("even", "lo"), ("odd", "hi"))
+    ]
+    return lines, [f"Q6_V_{h}_W({name}_{part})" for h in ("lo", "hi") for part in ("even", "odd")]
+
+
+def vectors_in(nbytes: int) -> int:
+    return -(-nbytes // VECTOR)
+
+
+def padded(values: Array, axis: int, multiple: int, value: int = 0) -> Array:
+    widths = [(0, 0)] * values.ndim
+    widths[axis] = (0, -values.shape[axis] % multiple)
+    return np.pad(values, widths, constant_values=value)
+
+
+def as_bytes(values: Array) -> Array:
+    return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8)
+
+
+def write_call(
+    unit: Unit, stem: str, comment: str, arguments: Mapping[str, object], body: Iterable[str]
+) -> list[str]:
+    """Add a function and call it. `arguments` is keyed by declaration."""
+    head = "\n".join(wrapped(f"HVX_KERNEL void {SELF}({', '.join(arguments)})"))
+    symbol = unit.function(stem, function(comment, head, body))
+    return wrapped(f"{symbol}({', '.join(map(str, arguments.values()))});")

@@ -1,0 +1,1 @@
+"""The loop nests that the instruction sets share."""

@@ -1,0 +1,73 @@
+"""What every kernel shares that slides a window along a row: depthwise convolutions and pools."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import ClassVar, TypeVar
+
+from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.nests.loops import TileRun, tile_runs
+from nnkiln.backend.kernels.syntax import linear
+from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.lowering import core
+
+WindowOp = TypeVar("WindowOp", bound=core.Windowed, covariant=True)
+
+_MOST_EDGES = 16
+
+
+class Sliding(Kernel[WindowOp]):
+    """Tiles of pixels that meet the padding alike share a routine, which computes one of them.
+
+    It takes the window's rows, the offset in bytes of its first column, and the output.
+    """
+
+    most_rows = 1
+    parameter: ClassVar[tuple[str, ...]] = ()
+    """A further argument of the routine, if it needs one."""
+
+    def divide_row(self, sizes: Sequence[int]) -> list[TileRun]:
+        runs = tile_runs(self.op.window.columns, self.step.inputs[0].shape[2], sizes)
+        if len(runs) > _MOST_EDGES:
+            raise Declined("its window meets the padding in too many ways")
+        return runs
+
+    def assemble(self, runs: Sequence[TileRun], routine: Callable[[TileRun], Routine]) -> None:
+        self.routines = [(run, routine(run)) for run in runs]
+        self.stack_bytes = max(each.stack_bytes for _, each in self.routines)
+
+    def argument(self, unit: Unit, inside: range) -> list[str]:
+        """The C for `parameter`, where these taps of a pixel lie inside the input."""
+        return []
+
+    def first_column(self, inside: Sequence[range]) -> int:
+        """The leftmost that a tile loads, were it the first tile of its row."""
+        columns = self.op.window.columns
+        firsts = (columns.positions(pixel)[taps[0]] for pixel, taps in enumerate(inside) if taps)
+        return min(firsts, default=0)
+
+    def cost(self, rows: int) -> int:
+        return sum(run.count * routine.instructions for run, routine in self.routines)
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        calls = (run.write(partial(self._call, unit, run, each)) for run, each in self.routines)
+        return [line for lines in calls for line in lines]
+
+    def _call(
+        self,
+        unit: Unit,
+        run: TileRun,
+        routine: Routine,
+        column: Callable[[int], tuple[str, int] | int],
+    ) -> list[str]:
+        image = self.step.inputs[0]
+        stride = image.strides[2] * image.dtype.itemsize
+        first = self.first_column(run.inside) * stride
+        arguments = [
+            "window",
+            linear(column(self.op.window.columns.stride * stride), first),
+            linear("output", column(self.step.output.strides[2])),
+            *self.argument(unit, run.inside[0]),
+        ]
+        return [f"{routine.add_to(unit)}({', '.join(arguments)});"]

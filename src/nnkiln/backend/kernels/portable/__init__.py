@@ -1,0 +1,35 @@
+"""Kernels in ISO C. Between them they compute every step, on any core."""
+
+from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.portable import (
+    audio,
+    custom_operators,
+    detection,
+    elementwise,
+    float_windows,
+    formula,
+    indexing,
+    matrices,
+    pixelwise,
+    recurrent,
+    resize,
+    rings,
+    windows,
+)
+from nnkiln.backend.lowering.core import CoreOperator
+
+KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
+    *elementwise.KERNELS,
+    *formula.KERNELS,
+    *indexing.KERNELS,
+    *resize.KERNELS,
+    *pixelwise.KERNELS,
+    *windows.KERNELS,
+    *float_windows.KERNELS,
+    *matrices.KERNELS,
+    *recurrent.KERNELS,
+    *audio.KERNELS,
+    *detection.KERNELS,
+    *custom_operators.KERNELS,
+    *rings.KERNELS,
+)

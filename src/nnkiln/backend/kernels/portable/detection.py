@@ -1,0 +1,65 @@
+"""An SSD's post-processing, which decodes only the boxes that it considers."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from nnkiln.backend.kernels.portable.routines import RoutineKernel, specialised
+from nnkiln.backend.kernels.syntax import c_type, literal
+from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.lowering.core import Step
+from nnkiln.ir.ops.detection import DetectionPostProcess
+
+
+class Detection(RoutineKernel[DetectionPostProcess]):
+    computes = DetectionPostProcess
+    scratch_type = "float"
+    stack_bytes = 280
+
+    def __init__(self, step: Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        op, self.boxes = self.meaning, step.node.inputs[0].shape[1]
+        self.most = min(op.per_class or op.detections, op.detections)
+        # A score and an index for each box, and the corners of those kept.
+        self.scratch_bytes = 8 * self.boxes + 16 * self.most
+
+    def cost(self, rows: int) -> int:
+        op = self.meaning
+        passes = op.classes if op.per_class else 1
+        return self.boxes * (8 * op.classes + passes * (40 + 2 * self.most))
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        op, tensors = self.meaning, self.step.node.inputs
+        for name in ("exp_f32", "candidate_queue", "boxes_overlap"):
+            unit.library(name)
+        offsets, scores, anchors = tensors
+        steps = [[tensor.scale, tensor.zero_point] for tensor in (offsets, anchors)]
+        decode = specialised(
+            unit, "decode_box", offset=c_type(offsets.dtype), anchor=c_type(anchors.dtype)
+        )
+        function = specialised(
+            unit,
+            "detect_by_class" if op.per_class else "detect_fast",
+            offset=c_type(offsets.dtype),
+            score=c_type(scores.dtype),
+            anchor=c_type(anchors.dtype),
+            decode=decode,
+        )
+        return self.call(
+            function,
+            "scratch",
+            self.boxes,
+            offsets.shape[2],
+            scores.shape[2],
+            op.classes,
+            op.detections,
+            op.labels,
+            *([self.most] if op.per_class else []),
+            unit.constant("box_coding", np.array([*op.divisors, *steps[0], *steps[1]], np.float32)),
+            *map(literal, map(float, (scores.scale, scores.zero_point))),
+            literal(op.least_score),
+            literal(op.most_overlap),
+        )
+
+
+KERNELS = (Detection,)

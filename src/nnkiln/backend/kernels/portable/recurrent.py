@@ -1,0 +1,209 @@
+"""GRU, LSTM and SVDF, which multiply a vector by four rows of weights at a time."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.backend.kernels.portable.arithmetic import activated, clamped, requantized
+from nnkiln.backend.kernels.portable.routines import Meaning, RoutineKernel, specialised
+from nnkiln.backend.kernels.syntax import INDENT, c_type, linear
+from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.lowering.core import Step
+from nnkiln.ir import Array
+from nnkiln.ir.ops import gru, recurrent
+from nnkiln.ir.ops.sigmoid_table import sigmoid_table
+
+_TYPES = {
+    "int8": {"operand": "int16_t", "weight": "int8_t", "factor": "int32_t", "sum": "int32_t"},
+    "int16": {"operand": "int16_t", "weight": "int8_t", "factor": "int32_t", "sum": "int64_t"},
+    "float32": {"operand": "float", "weight": "float", "factor": "float", "sum": "float"},
+}
+"""By the layer's type. Integer vectors are centred into 16 bits first."""
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Groups of four rows of weights, in flash."""
+
+    function: str
+    """Takes a vector, one group, the vector's length and where to put four sums."""
+    weights: str
+
+
+class FourRows(RoutineKernel[Meaning]):
+    """An instruction set supplies `rows`, and how it wants vectors padded."""
+
+    scratch_type = "int16_t"
+    stack_bytes = 280
+    multiple = 1
+    """Vectors are padded to a multiple of this."""
+    instructions_per_product = 2.75
+
+    def __init__(self, step: Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        self.dtype = step.output.dtype
+        self.types = _TYPES[self.dtype.name] | {"value": c_type(self.dtype)}
+
+    def padded(self, length: int) -> int:
+        return length + -length % self.multiple
+
+    def rows(self, unit: Unit, groups: Array) -> Rows:
+        """`groups` is (group, row, input), with the inputs already padded."""
+        function = specialised(unit, "sum_four_rows", **self.types)
+        return Rows(function, unit.constant("weights", groups.swapaxes(1, 2)))
+
+    def _constant(self, index: int) -> Array:
+        return np.asarray(self.step.node.inputs[index].data)
+
+    def _padded_groups(self, groups: Array) -> Array:
+        return np.pad(groups, ((0, 0), (0, 0), (0, -groups.shape[2] % self.multiple)))
+
+    def _products_cost(self) -> int:
+        return round(self.instructions_per_product * self.meaning.macs(self.step.node))
+
+
+class Gru(FourRows[gru.Gru]):
+    computes = gru.Gru
+    stack_bytes = 400
+
+    def cost(self, rows: int) -> int:
+        return self._products_cost() + 220 * self.step.output.size
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        steps, batches, depth = self.step.node.inputs[0].shape
+        both = np.concatenate([self._constant(1), self._constant(2)], 2)
+        units = both.shape[1]
+        both = np.pad(both, ((0, 0), (0, -units % 4), (0, 0))).reshape(3, -1, 4, depth + units)
+        packed = self.rows(unit, both.swapaxes(0, 1).reshape(-1, 4, depth + units))
+        fresh, past = self._constant(3)
+        bias = unit.constant("bias", np.stack([*(fresh + past)[:2], fresh[2], past[2]], 1))
+        unit.library("logistic_f32", "exp_f32", "tanh_f32")
+        words = {"units": units, "depth": depth, "steps": steps, "batches": batches}
+        function = specialised(unit, "gru_f32", sum_rows=packed.function, **words)
+        return self.call(function, packed.weights, bias)
+
+
+class Lstm(FourRows[recurrent.Lstm]):
+    computes = recurrent.Lstm
+
+    def __init__(self, step: Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        self.units, _, self.depth = step.node.inputs[1].shape
+        if self.meaning.arithmetic:
+            self.scratch_bytes = 2 * (self.padded(self.depth) + self.padded(self.units))
+
+    def cost(self, rows: int) -> int:
+        return self._products_cost() + 300 * self.step.output.size
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        op, node = self.meaning, self.step.node
+        outer, inner, _ = node.inputs[0].shape
+        groups = np.concatenate([self._padded_groups(self._constant(n)) for n in (1, 2)], 2)
+        packed = self.rows(unit, groups)
+        words = self.types | {
+            "sum_rows": packed.function,
+            "units": self.units,
+            "depth": self.depth,
+            "steps": outer if op.time_major else inner,
+            "batches": inner if op.time_major else outer,
+            "step_frames": inner if op.time_major else 1,
+            "batch_frames": 1 if op.time_major else inner,
+        }
+        tables = [packed.weights, unit.constant("bias", self._constant(3))]
+        if op.arithmetic is None:
+            unit.library("logistic_f32", "exp_f32", "tanh_f32")
+            cell = "kept" if op.clip is None else clamped(unit, "kept", -op.clip, op.clip)
+            return self.call(specialised(unit, "lstm_f32", **words, clipped=cell), *tables)
+        words |= self._integer_words(unit, op.arithmetic)
+        sigmoid = unit.constant("sigmoid", sigmoid_table())
+        return self.call(specialised(unit, "lstm_integer", **words), "scratch", *tables, sigmoid)
+
+    def _gate(self, unit: Unit, fixed: recurrent.LstmArithmetic, gate: int) -> list[str]:
+        fresh, bias, total = (
+            f"fresh[{gate}]",
+            f"bias[{linear(('unit', 4), gate)}]",
+            f"gates[{gate}]",
+        )
+        wrapped = f"(int32_t)((uint32_t){fresh} + (uint32_t){bias})"
+        remembered = requantized(unit, fixed.from_hidden.select([gate]), f"remembered[{gate}]")
+        return [
+            f"{fresh} = {wrapped if self.dtype == np.int8 else f'{fresh} + {bias}'};",
+            f"{total} = {requantized(unit, fixed.from_input.select([gate]), fresh)};",
+            f"{total} += {remembered};",
+            f"{total} = 3 * clamp({total}, INT16_MIN, INT16_MAX);",
+        ]
+
+    def _integer_words(self, unit: Unit, fixed: recurrent.LstmArithmetic) -> dict[str, int | str]:
+        source, hidden = (self.step.node.inputs[n] for n in (0, 4))
+        clip, shift = self.meaning.clip, fixed.cell_shift
+        unit.library("gate_curves", "clamp")
+        # Gate by gate, so that each one's multiplier and shift are constants to the C compiler.
+        gates = [line for gate in range(4) for line in self._gate(unit, fixed, gate)]
+        return {
+            "centre": specialised(unit, "centre_vector", value=c_type(self.dtype)),
+            "padded_depth": self.padded(self.depth),
+            "padded_units": self.padded(self.units),
+            "input_zero_point": source.zero_point,
+            "hidden_zero_point": hidden.zero_point,
+            "gates": "\n".join(4 * INDENT + line for line in gates),
+            "forgetting": requantized(unit, fixed.forgetting, "keep * cells[unit]"),
+            "learning": requantized(unit, fixed.learning, "admit * candidate"),
+            "showing": requantized(unit, fixed.showing, "show * squashed"),
+            "lowest": -(2**15) if clip is None else -int(clip),
+            "highest": 2**15 - 1 if clip is None else int(clip),
+            "tripled_cell": f"kept * {3 << shift}"
+            if shift >= 0
+            else f"(kept * 3 + {1 << (-shift - 1)}) >> {-shift}",
+        }
+
+
+class Svdf(FourRows[recurrent.Svdf]):
+    computes = recurrent.Svdf
+
+    def __init__(self, step: Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        self.filters, self.depth = step.node.inputs[1].shape
+        if self.meaning.requantizations:
+            self.scratch_bytes = 2 * self.padded(self.depth)
+
+    def cost(self, rows: int) -> int:
+        return self._products_cost() + 4 * self.step.outputs[1].size + 60 * self.step.output.size
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        op, (source, _, times, _, state) = self.meaning, self.step.node.inputs
+        features = np.pad(self._constant(1), ((0, -self.filters % 4), (0, 0)))
+        packed = self.rows(unit, self._padded_groups(features.reshape(-1, 4, self.depth)))
+        words = self.types | {
+            "sum_rows": packed.function,
+            "state": c_type(state.dtype),
+            "batches": source.shape[0],
+            "depth": self.depth,
+            "padded_depth": self.padded(self.depth),
+            "filters": self.filters,
+            "rank": op.rank,
+            "memory": times.shape[1],
+        }
+        bias = self._constant(3)
+        tables = [packed.weights, unit.constant("times", self._constant(2))]
+        if op.requantizations is None:
+            result = activated(unit, "sum", op.activation)
+            function = specialised(unit, "svdf_f32", **words, result=result)
+            return self.call(function, *tables, unit.constant("bias", bias))
+        # Taking the state's zero point into the bias leaves plain products in the loop.
+        totals = self._constant(2).reshape(bias.size, -1).sum(1, np.int64)
+        folded = (bias - state.zero_point * totals).astype(np.int32)
+        words |= {
+            "centre": specialised(unit, "centre_vector", value="int8_t"),
+            "input_zero_point": source.zero_point,
+            "feature": linear(
+                requantized(unit, op.requantizations[0], "features[filter & 3]"), state.zero_point
+            ),
+            "result": requantized(unit, op.requantizations[1], "(int32_t)sum"),
+        }
+        function = specialised(unit, "svdf_integer", **words)
+        return self.call(function, "scratch", *tables, unit.constant("bias", folded))
+
+
+KERNELS = (Gru, Lstm, Svdf)

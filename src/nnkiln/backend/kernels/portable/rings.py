@@ -1,0 +1,24 @@
+"""Turn a ring of time steps."""
+
+from __future__ import annotations
+
+from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.lowering.rings import Turn
+
+
+class Advance(Kernel[Turn]):
+    name = "portable"
+    operator = Turn
+
+    def cost(self, rows: int) -> int:
+        return 5
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        return [
+            f"const int32_t position = *output + {self.op.circular.elements};",
+            f"*output = position < {self.op.size} ? position : 0;",
+        ]
+
+
+KERNELS = (Advance,)

@@ -1,0 +1,34 @@
+"""Weights as portable C keeps them in flash: as narrow as the model has them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nnkiln.backend.kernels.syntax import c_type
+from nnkiln.backend.kernels.unit import Unit
+from nnkiln.ir import Array
+
+
+@dataclass(frozen=True)
+class StoredWeights:
+    symbol: str
+    element: str
+    """The array's C type."""
+    reader: str
+    """C for one weight, with a place for the array and one for the index."""
+
+    def at(self, index: str, array: str | None = None) -> str:
+        return self.reader.format(array or self.symbol, index)
+
+
+def store_weights(unit: Unit, weights: Array, bits: int) -> StoredWeights:
+    """Indices count weights, in the order of `weights.ravel()`."""
+    flat, reader = weights.ravel(), "{}[{}]"
+    if bits == 4:
+        nibbles = np.pad(flat, (0, flat.size % 2)).astype(np.uint8) & 15
+        flat, reader = nibbles[::2] | nibbles[1::2] << 4, unit.library("nibble") + "({}, {})"
+    elif flat.dtype == np.float16:
+        flat, reader = flat.view(np.int16), f"{unit.library('widen_f16')}({reader})"
+    return StoredWeights(unit.constant("weights", flat), c_type(flat.dtype), reader)

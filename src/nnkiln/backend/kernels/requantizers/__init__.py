@@ -1,0 +1,1 @@
+"""Cheap requantizers, each proved equal to the reference."""

@@ -1,0 +1,126 @@
+"""What the shared kernels must know of an instruction set. The rest is in its `primitives.h`."""
+
+from __future__ import annotations
+
+import re
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any, ClassVar
+
+import numpy as np
+
+from nnkiln.backend.kernels.contract import Kernel, Op
+from nnkiln.backend.kernels.nests.loops import Level, write_nest
+from nnkiln.backend.kernels.syntax import INDENT, function, loop
+from nnkiln.backend.kernels.unit import SELF, Unit
+from nnkiln.backend.lowering.core import Step
+
+WORD = 4
+"""Bytes in a lane."""
+
+CALL_INSTRUCTIONS = 24
+
+_UNEVEN_SHARE = 12
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    name: str
+    """Of its package."""
+    vector_bytes: int
+    registers: int
+    """How many a tile may fill."""
+    depth: int
+    """The products that `vec_dot` adds to each lane: 4 of bytes, or 2 of halfwords."""
+    dot_instructions: int
+    unsigned: bool
+    """Whether `vec_dot` takes its inputs as unsigned. Weights are signed."""
+    dropped_bits: int
+    """How many low bits of a product `vec_multiply_high` drops."""
+    early_loads: bool = False
+    """Whether compilers load all of a tap's inputs first, each into a register of its own."""
+
+    @property
+    def lanes(self) -> int:
+        return self.vector_bytes // WORD
+
+    @property
+    def preamble(self) -> str:
+        kernels = resources.files("nnkiln.backend.kernels")
+        shared, own, functions = (
+            (kernels / folder / f"{name}.h").read_text(encoding="utf-8")
+            for folder, name in (
+                ("vector", "shared"),
+                (f"isa/{self.name}", "primitives"),
+                ("vector", "functions"),
+            )
+        )
+        target, _, primitives = own.partition("\n/* Primitives. */\n")
+        return "\n".join([target, shared, primitives, functions]).rstrip("\n")
+
+    def lift(self, dtype: np.dtype[Any]) -> int:
+        """What is added to an 8-bit value, to make it an input of `vec_dot`."""
+        return 128 * (self.unsigned - (dtype.kind == "u"))
+
+
+class VectorKernel(Kernel[Op]):
+    isa: ClassVar[InstructionSet]
+
+    def __init__(self, step: Step, compact: bool) -> None:
+        super().__init__(step, compact)
+        self.name = f"{self.isa.name} {self.op.name.replace('_', ' ')}"
+        # Every register may be spilled, in a frame that is aligned to a vector.
+        self.stack_bytes = 256 + (self.isa.registers + 8) * self.isa.vector_bytes
+
+    @abstractmethod
+    def instructions_for(self, rows: int) -> int: ...
+
+    def cost(self, rows: int) -> int:
+        """A lower last band needs code of its own, so a band that leaves one must earn it."""
+        instructions = self.instructions_for(rows)
+        return instructions + instructions // _UNEVEN_SHARE * (self.step.rows % rows > 0)
+
+    def load(self, source: str, nbytes: int) -> str:
+        whole = nbytes == self.isa.vector_bytes
+        return f"vec_load({source})" if whole else f"vec_load_part({source}, {nbytes})"
+
+    def load_lanes(self, source: str, dtype: np.dtype[Any], count: int) -> str:
+        """Up to a vector of values, each in a lane of its own."""
+        if dtype.itemsize == WORD:
+            return "(vec_f32)" * (dtype.kind == "f") + self.load(source, count * WORD)
+        load = "vec_load_low" if count == self.isa.lanes else "vec_load_part"
+        extended = f"vec_extend({load}({source}, {count}))"
+        return f"({extended} & 0xff)" if dtype.kind == "u" else extended
+
+    def store(self, destination: str, value: str, first: int, nbytes: int) -> str:
+        if nbytes == self.isa.vector_bytes:
+            return f"vec_store({destination}, {value});"
+        return f"vec_store_part({destination}, {value}, {first}, {nbytes});"
+
+
+def write_call(
+    unit: Unit, stem: str, comment: str, arguments: Mapping[str, str], body: Iterable[str]
+) -> str:
+    """Add a function that may use vectors, and call it. `arguments` is keyed by declaration."""
+    head, parameters = f"VEC_KERNEL void {SELF}(", ", ".join(arguments)
+    if len(parameters) > 64:
+        parameters = f"\n{INDENT}{parameters}"
+    symbol = unit.function(stem, function(comment, f"{head}{parameters})", body))
+    return f"{symbol}({', '.join(arguments.values())});"
+
+
+def tight_loop(index: str, count: int, body: Iterable[str], step: int = 1) -> list[str]:
+    """A loop that the compiler does not unroll, or its body alone. Use `counter` for the index."""
+    if count <= 1:
+        return list(body) * count
+    head, *rest = loop(index, count, body, step=step)
+    return [f"VEC_ROLLED {head}", *rest]
+
+
+def tight_nest(
+    nest: Sequence[Level], operands: int, body: Callable[[list[str]], list[str]]
+) -> list[str]:
+    """`write_nest`, with loops that stay rolled on these cores too."""
+    return [re.sub(r"\bROLLED", "VEC_ROLLED", line) for line in write_nest(nest, operands, body)]

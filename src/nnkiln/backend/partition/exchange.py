@@ -1,0 +1,186 @@
+"""Write a group for a vendor's compiler, and find our own layers in what comes back."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from nnkiln.backend.partition.outcome import Part, Refusal
+from nnkiln.execute.stimuli import random_samples
+from nnkiln.formats import tflite
+from nnkiln.formats.tflite.operators import EXPORTERS
+from nnkiln.ir import Graph, Node, Tensor
+from nnkiln.ir.ops import Conv2D, DepthwiseConv2D, Interpreter
+from nnkiln.ir.ops.offloaded import Offloaded
+from nnkiln.ir.ops.requantization import Rounding
+from nnkiln.support.errors import InputError
+
+_SECONDS = 1800
+_SHOWN_LINES = 6
+
+
+@dataclass(frozen=True)
+class Conversion:
+    parts: tuple[Part, ...]
+    refusals: Mapping[Node, Refusal]
+
+
+def cannot_write(node: Node) -> Refusal | None:
+    """Both vendors' compilers read TFLite."""
+    if type(node.op) not in EXPORTERS:
+        return Refusal(f"nnkiln does not offload {node.op.name}")
+    scaling = getattr(getattr(node.op, "arithmetic", node.op), "requantization", None)
+    if scaling and scaling.rounding is Rounding.DOWN:
+        return Refusal(
+            "it rounds down, as TI's NPU does, and this one rounds to the nearest",
+            "quantize the float model with `nnkiln quantize` instead",
+        )
+    convolves = isinstance(node.op, Conv2D | DepthwiseConv2D)
+    if convolves and node.inputs[0].dtype == np.int8 and node.inputs[1].zero_point:
+        # It is written in uint8, between conversions. Vela 5.2 merges those, and can keep uint8's
+        # lower clamp for the int8 result.
+        return Refusal(
+            "its int8 weights have a zero point, which TFLite allows only in uint8",
+            "quantize the model with symmetric int8 weights",
+        )
+    operands = dict.fromkeys(tensor for tensor in node.inputs if tensor.data is None)
+    alone = Graph(tuple(operands), node.outputs, (node,))
+    try:
+        written = tflite.read(tflite.write(alone), "it")
+    except ValueError as error:
+        return Refusal(f"it cannot be passed to the NPU's compiler: {error}")
+    except InputError:
+        # Vela takes more than TFLite Micro and our reader do, such as int8 weights off centre.
+        return None
+    if [each.op for each in written.nodes] != [node.op] and not _agree(alone, written):
+        return Refusal("TFLite, which the NPU's compiler reads, would compute it otherwise")
+    return None
+
+
+def _agree(ours: Graph, theirs: Graph) -> bool:
+    """TFLite keeps scales, not arithmetic. Another format's may differ by a rounding, or more."""
+    (sample,) = random_samples(ours, 1)
+    results = zip(Interpreter(ours).run(sample), Interpreter(theirs).run(sample), strict=True)
+    return all(np.allclose(a, b, rtol=0, atol=1, equal_nan=True) for a, b in results)
+
+
+def run_compiler(tool: str, command: Sequence[str | Path], result: Path) -> str:
+    """Give what a child process prints as it writes `result`. Its crash is then only an error."""
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+            env=os.environ | {"PYTHONUTF8": "1"},
+            timeout=_SECONDS,
+        )
+    except OSError as error:
+        raise InputError(f"{tool} cannot be started", f"{command[0]}: {error.strerror}.") from None
+    except subprocess.TimeoutExpired:
+        raise InputError(f"{tool} had not finished after {_SECONDS // 60} minutes") from None
+    if done.returncode == 0 and result.is_file():
+        return done.stdout
+    lines = done.stdout.replace(f"{result.parent}{os.sep}", "").splitlines()
+    # Indented lines are a traceback's frames, or lists of options.
+    said = [line[:300] for line in lines if line[:1].strip() and not line.startswith("Traceback")]
+    ending = (
+        f"It exited with status {done.returncode}." if done.returncode else "It wrote no model."
+    )
+    raise InputError(f"{tool} failed", *said[-_SHOWN_LINES:], ending)
+
+
+class Exchange:
+    """One group. Its tensors travel under numbers, since a model's own names need not be unique."""
+
+    def __init__(self, group: Graph) -> None:
+        self.group = group
+        computed = (*group.inputs, *group.producers)
+        self._tensors = {f"tensor{number}": tensor for number, tensor in enumerate(computed)}
+        self._names = {tensor: name for name, tensor in self._tensors.items()}
+
+    def write(self) -> bytes:
+        twins = {tensor: replace(tensor, name=name) for tensor, name in self._names.items()}
+
+        def renamed(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+            return tuple(twins.get(tensor, tensor) for tensor in tensors)
+
+        group = self.group
+        nodes = (Node(n.op, renamed(n.inputs), renamed(n.outputs), n.layers) for n in group.nodes)
+        return tflite.write(Graph(renamed(group.inputs), renamed(group.outputs), tuple(nodes)))
+
+    def owners(self, name: str) -> tuple[Node, ...]:
+        """The nodes that were written as the layer whose output has this name.
+
+        A window's uneven padding is a layer of its own, named after the tensor that it pads.
+        """
+        stem, _, derived = name.partition("/")
+        tensor = self._tensors.get(stem)
+        if tensor is None:
+            return ()
+        if derived == "padded":
+            return self.group.consumers.get(tensor, ())
+        return (self.group.producers[tensor],) if tensor in self.group.producers else ()
+
+    def read(self, tool: str, content: bytes) -> tuple[Part, ...]:
+        """Give the converted model's nodes, joined to our tensors, with the nodes that each was."""
+        converted, group = tflite.read(content, f"the output of {tool}"), self.group
+        joined: dict[Tensor, Tensor] = {}
+        for theirs, ours in ((converted.inputs, group.inputs), (converted.outputs, group.outputs)):
+            named = [self._tensors.get(tensor.name) for tensor in theirs]
+            order = [tensor for tensor in named if tensor] if set(named) == set(ours) else ours
+            if [(t.shape, t.dtype) for t in theirs] != [(t.shape, t.dtype) for t in order]:
+                raise InputError(f"{tool} changed the inputs or outputs of what it was given")
+            joined.update(zip(theirs, order, strict=True))
+        if len(joined) < len(group.inputs) + len(group.outputs):
+            raise InputError(f"{tool} merged some inputs or outputs of what it was given")
+
+        parts = []
+        for node, sources in self._attribute(converted).items():
+            layers = tuple(sorted({layer for source in sources for layer in source.layers}))
+            inputs, outputs = (
+                tuple(joined.get(t, t) for t in side) for side in (node.inputs, node.outputs)
+            )
+            placed = Node(node.op, inputs, outputs, layers or group.nodes[-1].layers)
+            parts.append(Part(isinstance(node.op, Offloaded), tuple(sources), (placed,)))
+        return tuple(parts)
+
+    def _attribute(self, converted: Graph) -> dict[Node, list[Node]]:
+        """A CPU layer is known by its name, or else by its operator and size.
+
+        A job is given whatever else leads to its outputs, and the last job all that remains.
+        """
+        found: dict[Node, list[Node]] = {node: [] for node in converted.nodes}
+        jobs = [node for node in converted.nodes if isinstance(node.op, Offloaded)]
+        free = dict.fromkeys(self.group.nodes)
+        for node in (node for node in converted.nodes if node not in jobs):
+            for ours in self.owners(node.name) or free:
+                alike = (ours.op.name, ours.outputs[0].size) == (node.op.name, node.outputs[0].size)
+                if alike and ours in free:
+                    found[node].append(ours)
+                    del free[ours]
+                    break
+        for job in jobs:
+            read = (
+                t for n in converted.nodes if n not in jobs and _follows(n, job) for t in found[n]
+            )
+            waiting = [ours for tensor in job.outputs for ours in self.owners(tensor.name)]
+            waiting += [self.group.producers.get(t, ours) for ours in read for t in ours.inputs]
+            waiting += free if job is jobs[-1] else ()
+            for ours in waiting:
+                if ours in free:
+                    found[job].append(ours)
+                    del free[ours]
+                    waiting += (self.group.producers.get(t, ours) for t in ours.inputs)
+        return found
+
+
+def _follows(node: Node, job: Node) -> bool:
+    return not set(node.inputs).isdisjoint(job.outputs)

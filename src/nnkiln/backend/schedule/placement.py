@@ -1,0 +1,175 @@
+"""Give every block an offset in its region, and every lone step a direction.
+
+A beam search goes through the groups in order, and tries each new block at both ends of every gap
+that it may use. Around that, each region's size is bisected.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from nnkiln.backend.schedule.conflicts import WORD, Block, Conflicts, Owner
+from nnkiln.backend.schedule.fusion_group import FusionGroup
+
+_WIDEST, _NARROWEST = 32, 3
+_STATES_A_BLOCK, _STATES_A_MODEL = 400, 6000
+"""The beam narrows where many blocks are alive, or there are many groups, to bound the time."""
+_PRECISION = 4000
+"""Bisection stops within this fraction of the size."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    given: Sequence[Block]
+    """Blocks that are full before the first step: inputs and state."""
+    unread: frozenset[Owner]
+    """Those of them that no step needs."""
+    groups: Sequence[Conflicts]
+
+    def live(self) -> Iterator[tuple[Conflicts, list[Block]]]:
+        """Each group, with the blocks that exist while it runs."""
+        blocks = [block for block in self.given if block.owner not in self.unread]
+        for conflicts in self.groups:
+            blocks = blocks + conflicts.new
+            yield conflicts, blocks
+            blocks = [block for block in blocks if block.owner not in conflicts.dead]
+
+
+@dataclass(frozen=True)
+class Placement:
+    offsets: Mapping[Owner, int]
+    groups: Sequence[FusionGroup]
+    sizes: Sequence[int]
+
+
+@dataclass(frozen=True)
+class _State:
+    offsets: tuple[int, ...]
+    """Of the live blocks, in the search's order."""
+    way: Conflicts | None
+    choice: tuple[Block, int] | FusionGroup | None = None
+    before: _State | None = None
+
+
+def place(problem: Problem, regions: Mapping[Owner, int], count: int) -> Placement:
+    """`regions` gives the number of each block's region, out of `count`."""
+    sizes, guesses = [0] * count, [0] * count
+    for block in [*problem.given, *(block for group in problem.groups for block in group.new)]:
+        sizes[regions[block.owner]] += 2 * (block.size + block.alignment)
+    for block in problem.given:
+        guesses[regions[block.owner]] += block.size + -block.size % WORD
+    for conflicts, blocks in problem.live():
+        for region in range(count):
+            own = [block for block in blocks if regions[block.owner] == region]
+            guesses[region] = max(guesses[region], conflicts.peak(own))
+
+    best = None
+    for region in range(count):
+        # The answer is near the most bytes that are ever in use, so gallop away from there.
+        fails, fits, size = -1, sizes[region] + 1, guesses[region]
+        stride = precision = max(WORD, size // _PRECISION)
+        while fits - fails > precision or best is None:
+            sizes[region] = size
+            if found := _Search(problem, regions, sizes).run():
+                best, fits = found, found.sizes[region]
+                size = max(fits - stride, (fails + fits) // 2)
+            else:
+                fails = size
+                size = min(fails + 4 * stride, (fails + fits + 1) // 2)
+            stride *= 4
+        sizes[region] = best.sizes[region]
+    assert best is not None
+    return best
+
+
+class _Search:
+    def __init__(self, problem: Problem, regions: Mapping[Owner, int], sizes: list[int]) -> None:
+        self.problem, self.regions, self.sizes = problem, regions, sizes
+        self.widest = min(_WIDEST, _STATES_A_MODEL // max(len(problem.groups), 1))
+        self.live: list[Block] = []
+        self.beam = [_State((), None)]
+
+    def run(self) -> Placement | None:
+        for block in self.problem.given:
+            self._add(block, self.problem.unread)
+        self._drop(self.problem.unread)
+        for group in self.problem.groups:
+            self.beam = [
+                _State(state.offsets, way, way.group, state)
+                for state in self.beam
+                for way in group.directions
+            ]
+            for block in group.new:
+                self._add(block, group.dead)
+            self._drop(group.dead)
+            if not self.beam:
+                return None
+        return self._read(self.beam[0]) if self.beam else None
+
+    def _add(self, block: Block, dead: frozenset[Owner] | set[Owner]) -> None:
+        options = [
+            _State((*state.offsets, offset), state.way, (block, offset), state)
+            for state in self.beam
+            for offset in self._offsets(state, block)
+        ]
+        self.live = [*self.live, block]
+        width = max(_NARROWEST, min(self.widest, _STATES_A_BLOCK // len(self.live)))
+        if len(options) > width:
+            # Prefer to leave the widest gaps: for later groups first, then for this one.
+            every = [(self.regions[b.owner], b.size, n) for n, b in enumerate(self.live)]
+            kept = [entry for entry in every if self.live[entry[2]].owner not in dead]
+            options.sort(key=lambda state: (-self._room(state, kept), -self._room(state, every)))
+        self.beam = options[:width]
+
+    def _drop(self, dead: frozenset[Owner] | set[Owner]) -> None:
+        kept = [index for index, block in enumerate(self.live) if block.owner not in dead]
+        self.live = [self.live[index] for index in kept]
+        distinct: dict[tuple[int, ...], _State] = {}
+        for state in self.beam:
+            offsets = tuple(state.offsets[index] for index in kept)
+            distinct.setdefault(offsets, _State(offsets, None, None, state))
+        self.beam = list(distinct.values())[: max(_NARROWEST, self.widest // 2)]
+
+    def _offsets(self, state: _State, block: Block) -> list[int]:
+        region, alignment = self.regions[block.owner], block.alignment
+        barred = []
+        for other, offset in zip(self.live, state.offsets, strict=True):
+            if self.regions[other.owner] == region:
+                way = state.way
+                below, above = way.forbidden(other, block) if way else (-block.size, other.size)
+                if below < above:
+                    barred.append((offset + below, offset + above))
+        highest = self.sizes[region] - block.size
+        offsets: dict[int, None] = {}
+        start = 0
+        for end, resume in [*sorted(barred), (highest, highest)]:
+            first, last = start + -start % alignment, min(end, highest) // alignment * alignment
+            if first <= last:
+                offsets.update({first: None, last: None})
+            start = max(start, resume)
+        return list(offsets)
+
+    def _room(self, state: _State, blocks: Sequence[tuple[int, int, int]]) -> int:
+        """Add up each region's widest gap between blocks, given as (region, size, position)."""
+        offsets = state.offsets
+        taken = sorted([(region, offsets[n], offsets[n] + size) for region, size, n in blocks])
+        widest, ends = [0] * len(self.sizes), [0] * len(self.sizes)
+        for region, low, high in taken:
+            widest[region] = max(widest[region], low - ends[region])
+            ends[region] = max(ends[region], high)
+        return sum(map(max, widest, (s - end for s, end in zip(self.sizes, ends, strict=True))))
+
+    def _read(self, last: _State) -> Placement:
+        offsets: dict[Owner, int] = {}
+        groups, sizes = [], [0] * len(self.sizes)
+        state: _State | None = last
+        while state:
+            if isinstance(state.choice, FusionGroup):
+                groups.append(state.choice)
+            elif state.choice:
+                block, offset = state.choice
+                offsets[block.owner], region = offset, self.regions[block.owner]
+                sizes[region] = max(sizes[region], offset + block.size)
+            state = state.before
+        return Placement(offsets, groups[::-1], sizes)

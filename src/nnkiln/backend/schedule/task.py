@@ -1,0 +1,144 @@
+"""A step with its kernel and its band: what each call costs, and which bytes it touches."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from nnkiln.backend.kernels import AnyKernel, Choice
+from nnkiln.backend.lowering.core import Step
+from nnkiln.backend.lowering.views import View
+from nnkiln.ir import Array
+
+FAR = 2**60
+"""An empty range of bytes is [FAR, -FAR), which drops out of any hull."""
+
+_CALL_INSTRUCTIONS = 16
+_POINTER_INSTRUCTIONS = 7
+_ROOMY_BAND = 2**14
+"""With so many elements in a band, a taller one saves nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """The bytes of its buffer that one operand spans, for each call in turn."""
+
+    view: View
+    written: bool
+    windowed: bool
+    low: Array
+    high: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    choice: Choice
+    band: int
+    """Rows for each call. A batch's last call may have fewer."""
+
+    @property
+    def kernel(self) -> AnyKernel:
+        return self.choice.kernel
+
+    @property
+    def step(self) -> Step:
+        return self.kernel.step
+
+    @property
+    def scratch_bytes(self) -> int:
+        narrow = self.kernel.scratch_type.endswith("int8_t")
+        return self.kernel.scratch_for(self.band) * (
+            self.step.output.buffer.word_bytes if narrow else 1
+        )
+
+    @cached_property
+    def bands(self) -> int:
+        """Calls for each batch."""
+        return -(-self.step.rows // self.band)
+
+    @cached_property
+    def calls(self) -> int:
+        return self.step.batches * self.bands
+
+    def locate(self, call: int) -> tuple[int, int, int]:
+        """A call's batch, first row and number of rows."""
+        batch, band = divmod(call, self.bands)
+        return batch, band * self.band, min(self.band, self.step.rows - band * self.band)
+
+    def pointers(self, rows: int) -> int:
+        """The length of a windowed step's table of row pointers."""
+        vertical = self.step.op.vertical
+        return 0 if vertical is None else rows * vertical.taps * self.step.planes
+
+    @cached_property
+    def cost(self) -> int:
+        def call(rows: int) -> int:
+            glue = _CALL_INSTRUCTIONS + _POINTER_INSTRUCTIONS * self.pointers(rows)
+            return self.kernel.cost(rows) + glue if rows else 0
+
+        whole, rest = divmod(self.step.rows, self.band)
+        return self.step.batches * (whole * call(self.band) + call(rest))
+
+    @cached_property
+    def accesses(self) -> tuple[Access, ...]:
+        """Of the operands that are in RAM."""
+        step = self.step
+        operands = [(view, False) for view in step.inputs] + [(v, True) for v in step.outputs]
+        return tuple(
+            self._access(view, written, windowed=index == 0 and step.op.vertical is not None)
+            for index, (view, written) in enumerate(operands)
+            if view.buffer.data is None
+        )
+
+    def _access(self, view: View, written: bool, windowed: bool) -> Access:
+        batch, band = np.divmod(np.arange(self.calls), self.bands)
+        first = band * self.band
+        last = np.minimum(first + self.band, self.step.rows) - 1
+        if windowed and (axis := self.step.op.vertical):
+            first = np.maximum(first * axis.stride - axis.before, 0)
+            last = np.minimum(last * axis.stride - axis.before + axis.span, view.shape[1]) - 1
+        start = view.offset + batch * view.strides[0]
+        ends = (start + first * view.strides[1], start + last * view.strides[1])
+        before, after = view.reach(2)
+        size, some = view.itemsize, first <= last
+        low = np.where(some, (np.minimum(*ends) + before) * size, FAR)
+        high = np.where(some, (np.maximum(*ends) + after) * size, -FAR)
+        return Access(view, written, windowed, low, high)
+
+    def overlap_offset(self, access: Access) -> int | None:
+        """The kernel's lead over one input, if the output may overlap that within a call."""
+        step, view = self.step, access.view
+        alone = all(other == view for other in step.inputs if other.buffer is view.buffer)
+        if access.written or access.windowed or not alone or len(step.outputs) > 1:
+            return None
+        if step.op.accumulates or view.buffer is step.output.buffer or step.output.buffer.supplied:
+            return None
+        axis = 1 if self.band > 1 else 2
+        if not (view.dense_from(axis) and step.output.dense_from(axis)):
+            return None
+        overlap_offsets = [
+            self.kernel.overlap_offset(self.locate(call)[2]) for call in (0, self.calls - 1)
+        ]
+        return (
+            None
+            if None in overlap_offsets
+            else max(overlap_offset or 0 for overlap_offset in overlap_offsets)
+        )
+
+
+def banded(choice: Choice) -> list[Task]:
+    """The step with each band worth trying, lowest first."""
+    kernel = choice.kernel
+    roomy = _ROOMY_BAND // math.prod(kernel.step.output.shape[2:])
+    most = min(kernel.step.rows, kernel.most_rows or max(roomy, 3))
+    sizes = {min(size << shift, most) for size in (1, 3) for shift in range(most.bit_length() + 1)}
+    step = kernel.step
+    by_band = () if step.op.whole else (*step.inputs[bool(step.op.vertical) :], *step.outputs)
+    return [
+        Task(choice, band)
+        for band in sorted(sizes)
+        if not any(view.wraps_within(band) for view in by_band)
+    ]

@@ -1,6 +1,0 @@
-"""Running a model on the user's own board, through a small agent on its serial port."""
-
-from nnkiln.devices.agent.board import DEFAULT_BAUD, SerialBoard
-from nnkiln.devices.agent.sources import agent_files
-
-__all__ = ["DEFAULT_BAUD", "SerialBoard", "agent_files"]

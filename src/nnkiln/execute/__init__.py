@@ -1,0 +1,1 @@
+"""Build generated code, run it, and check and measure what it does."""

@@ -1,0 +1,57 @@
+"""Reading command lines as users type them, and running tools."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from nnkiln.support.errors import InputError
+
+ZIG = (sys.executable, "-P", "-m", "ziglang")
+"""With -P, Python files in the user's directory cannot shadow the standard library."""
+
+_SHOWN_LINES = 20
+
+
+def split_words(text: str, option: str) -> tuple[str, ...]:
+    """Split at spaces outside quotes. A backslash escapes only a quote, so Windows paths hold."""
+    try:
+        return tuple(shlex.split(_protect_backslashes(text)))
+    except ValueError as error:
+        raise InputError(f"{option} has a quote that is never closed: {text}") from error
+
+
+def _protect_backslashes(text: str) -> str:
+    # shlex already leaves single-quoted text alone.
+    return re.sub(r"""('[^']*'|\\")|\\""", lambda match: match[1] or "\\\\", text)
+
+
+def run_tool(command: Sequence[str | Path], failure: str, folder: Path | None = None) -> str:
+    """Give what the tool prints. If it fails, raise `failure` with the tool's own message.
+
+    The tool runs in the user's directory, where their relative paths hold. `folder` has our
+    temporary files, and is left out of the message.
+    """
+    try:
+        done = subprocess.run(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise InputError(failure, f"{command[0]}: {error.strerror}") from error
+    if done.returncode == 0:
+        return done.stdout
+    message = done.stdout.replace(f"{folder}{os.sep}", "") if folder else done.stdout
+    lines = [line[:200] for line in message.splitlines()]
+    if len(lines) > _SHOWN_LINES:
+        lines[_SHOWN_LINES:] = [f"... and {len(lines) - _SHOWN_LINES} more lines"]
+    raise InputError(failure, *(lines or [f"It exited with status {done.returncode}."]))

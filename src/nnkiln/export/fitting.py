@@ -1,0 +1,150 @@
+"""Compile a model to fit a board, or say by how much it does not and what would help."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+
+from nnkiln.backend.codegen.program import Program
+from nnkiln.export.layout import Layout, lay_out, usable
+from nnkiln.support.errors import CheckError, InputError
+from nnkiln.support.options import Memory, Options
+from nnkiln.support.sizes import format_size
+from nnkiln.targets import Target, all_targets, find_target
+from nnkiln.targets.boards import Bank, Board, all_boards
+
+_LAST_RESORT = "Part of the model may fit: see --cut-outputs."
+_ATTEMPTS = 4
+_MOST_SUGGESTED = 3
+_CORTEX_M = ("armv6m", "armv7m", "arm-dsp", "helium")
+"""Kernel sets. Each core runs the code of those before its own."""
+
+
+def choose_target(given: str | None, board: Board | None) -> Target:
+    if board is None:
+        return find_target("host" if given is None else given)
+    own = next((target for target in all_targets() if target.name == board.target), None)
+    if given is None and own is None:
+        raise InputError(
+            f"the board {board.name} has the target {board.target!r}, which nnkiln lacks",
+            "See `nnkiln targets`. For plain C that fits the board, add --target portable.",
+        )
+    target = find_target(board.target if given is None else given)
+    if target.bare_metal and own and own.bare_metal and not runs_on(target, own):
+        raise InputError(
+            f"code for {target.name} does not run on {board.name}, whose core is {own.name}",
+            "Leave --target out.",
+        )
+    return target
+
+
+def runs_on(target: Target, core: Target) -> bool:
+    if target.kernels in _CORTEX_M and core.kernels in _CORTEX_M:
+        return _CORTEX_M.index(target.kernels) <= _CORTEX_M.index(core.kernels)
+    return target.architecture == core.architecture
+
+
+def fit(
+    generate: Callable[[Options], Program], options: Options, board: Board | None
+) -> tuple[Options, Program, Layout | None]:
+    """A slower plan is preferred to a slow memory. The options come back with their memories."""
+    if board is None:
+        return options, generate(options), None
+    npu = options.npu is not None
+    banks = usable(board, "arena", npu)
+    most = _limits(options.memories, banks, board) or {bank: bank.room for bank in banks}
+    quick = [bank for bank in most if bank.speed != "slow"]
+    for tier in dict.fromkeys([tuple(quick), tuple(most)]):
+        for _ in range(_ATTEMPTS):
+            memories = tuple(Memory(bank.name, most[bank]) for bank in tier if most[bank] > 0)
+            if not memories:
+                break
+            chosen = replace(options, memories=memories)
+            try:
+                program = generate(chosen)
+            except CheckError:
+                break
+            layout = lay_out(board, program, npu)
+            if not layout.overflowing:
+                return chosen, program, layout
+            # Only a plan tells how much stack and code share a memory with the arena.
+            for bank in layout.overflowing:
+                if layout.used(bank, arena=False) > bank.room:
+                    raise overflow(layout, program, options)
+                arena = layout.used(bank) - layout.used(bank, arena=False)
+                most[bank] = min(most[bank], arena + layout.free(bank))
+    smallest = generate(replace(options, memories=(), optimize="ram"))
+    raise _short_of_ram(smallest, options, board, most, npu)
+
+
+def _limits(memories: Sequence[Memory], banks: Sequence[Bank], board: Board) -> dict[Bank, int]:
+    """With a board, `--memory` chooses among its memories and limits them."""
+    named = {bank.name.lower(): bank for bank in banks}
+    for memory in memories:
+        if memory.name.lower() not in named:
+            raise InputError(
+                f"{board.name} has no memory {memory.name!r} for the arena",
+                f"Choose from {', '.join(bank.name for bank in banks)}, or leave --memory out.",
+            )
+    pairs = ((named[memory.name.lower()], memory.capacity) for memory in memories)
+    return {bank: min(capacity, bank.room) for bank, capacity in pairs}
+
+
+def _short_of_ram(
+    smallest: Program, options: Options, board: Board, most: dict[Bank, int], npu: bool
+) -> CheckError:
+    layout = lay_out(board, smallest, npu)
+    free = {
+        bank: max(0, min(limit, bank.room - layout.used(bank, arena=False)))
+        for bank, limit in most.items()
+    }
+    arena, roomiest = smallest.arena_bytes, max(free, key=lambda bank: free[bank])
+    listed = ", ".join(f"{format_size(size)} in {bank.name}" for bank, size in free.items())
+    short = max(arena - free[roomiest], 1)
+    advice = list(_advice(smallest, options, roomiest, short, board))
+    if not options.user_inputs and short <= sum(each.nbytes for each in smallest.inputs):
+        advice.append("--user-inputs would take the inputs out of the arena, to a memory of yours.")
+    return CheckError(
+        f"the model does not fit {board.name}: {roomiest.name} is {format_size(short)} too small",
+        f"The smallest plan needs an arena of {format_size(arena)}, and there is {listed}."
+        + " A buffer cannot span two memories." * (len(free) > 1),
+        *(advice or [_LAST_RESORT]),
+    )
+
+
+def overflow(layout: Layout, program: Program, options: Options) -> CheckError:
+    board, bank = layout.board, layout.overflowing[0]
+    parts, short = [part for part in layout.parts if part.bank == bank], -layout.free(bank)
+    sizes = {part.label: part.size for part in parts}
+    advice = list(_advice(program, options, bank, short, board))
+    if options.optimize != "flash" and short < sizes.get("code", 0) // 2:
+        advice.append("Try --optimize flash, which shares code between layers.")
+    if "arena" in sizes:
+        advice.append("Try --optimize ram.")
+    if sizes.keys() & {"weights", "weights file"}:
+        advice.append("With external flash, add it to the board file, and use --weights-file.")
+    return CheckError(
+        f"the model does not fit {board.name}: {bank.name} is {format_size(short)} too small",
+        f"It has {format_size(bank.room)} for "
+        + " and ".join(f"{format_size(part.size)} of {part.label}" for part in parts)
+        + "."
+        + " The size of the code is an estimate." * ("code" in sizes),
+        *(advice or [_LAST_RESORT]),
+    )
+
+
+def _advice(
+    program: Program, options: Options, bank: Bank, short: int, board: Board
+) -> Iterator[str]:
+    if options.memories:
+        yield "Give --memory more, or leave it out."
+    if short <= bank.reserved:
+        yield f"It would fit if the board file's memory.{bank.name}.reserved were that much less."
+    tasks = program.plan.tasks if program.plan else []
+    floats = sum(task.step.macs for task in tasks if task.step.output.dtype.kind == "f")
+    if 2 * floats > sum(task.step.macs for task in tasks):
+        yield "`nnkiln quantize` would make its weights and activations about a quarter the size."
+    others = (each for each in all_boards() if each.target == board.target and each != board)
+    fitting = [each.name for each in others if not lay_out(each, program, False).overflowing]
+    if fitting:
+        yield f"It would fit with --board {' or '.join(fitting[:_MOST_SUGGESTED])}."

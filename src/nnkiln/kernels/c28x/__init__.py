@@ -1,6 +1,0 @@
-"""Kernels for TI's C28x, in the C that its compiler turns into dual multiply-accumulates."""
-
-from nnkiln.kernels.c28x.convolution import Convolution, Depthwise
-
-KERNELS = (Convolution, Depthwise)
-PREAMBLE = ""

@@ -1,0 +1,74 @@
+"""What streaming means: keep the latest window of the input, and run the whole model on it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnkiln.ir import Graph, Node, State, Tensor
+from nnkiln.ir.ops.streaming import Shift
+from nnkiln.passes import canonicalize
+from nnkiln.passes.streaming.timeline import WINDOWED, Timeline, motion_of
+from nnkiln.support.errors import InputError
+
+
+def over_window(graph: Graph, hop: int) -> Graph:
+    """Give a graph whose inputs are `hop` new time steps. Each window starts full of zeros.
+
+    An input that no convolution or pool slides over stays as it is.
+    """
+    if hop < 1:
+        raise InputError(f"a hop must be at least one time step, not {hop}")
+    canonical, notices = canonicalize(graph), graph.notices
+    lines = {t: line for t in graph.inputs if (line := _timeline(canonical, t))}
+    if not lines:
+        lines = {t: options[0] for t in graph.inputs if (options := _first_axis(t))}
+        notices += ("no layer slides over time, so streaming saves no work",)
+    inputs, nodes, state = dict(zip(graph.inputs, graph.inputs, strict=True)), [], []
+    for window, line in lines.items():
+        if hop > line.length:
+            raise InputError(
+                f"a hop of {hop} is longer than the window",
+                f"The input {window.name!r} has {line.length} time steps, on axis {line.axis}.",
+            )
+        inputs[window] = replace(window, shape=line.shape(window, hop))
+        last = replace(window)
+        nodes.append(Node(Shift(line.axis, line.length), (last, inputs[window]), (window,), ()))
+        state.append(State(last, window, np.full(window.shape, window.zero_point, window.dtype)))
+    return Graph(
+        tuple(inputs.values()),
+        graph.outputs,
+        (*nodes, *graph.nodes),
+        (*graph.state, *state),
+        notices,
+    )
+
+
+def _first_axis(tensor: Tensor) -> list[Timeline]:
+    return [Timeline(axis, n, range(n)) for axis, n in enumerate(tensor.shape) if n > 1][:1]
+
+
+def _timeline(graph: Graph, source: Tensor) -> Timeline | None:
+    """The steps that become the first window's rows, or its columns if there is only one row."""
+    for axis, size in enumerate(source.shape):
+        for length in np.flatnonzero(size % np.arange(1, size + 1) == 0)[:0:-1].tolist():
+            line = Timeline(axis, length + 1, range(length + 1))
+            if _reaches_a_window(graph, source, line):
+                return line
+    return None
+
+
+def _reaches_a_window(graph: Graph, source: Tensor, line: Timeline) -> bool:
+    # Other inputs of the same shape may be merged with it first.
+    timelines = {tensor: line for tensor in graph.inputs if tensor.shape == source.shape}
+    reached = {source}
+    for node in graph.nodes:
+        motion = motion_of(node, timelines)
+        if motion and reached.intersection(node.inputs):
+            if isinstance(node.op, WINDOWED):
+                return motion.axis == (1 if node.inputs[0].shape[1] > 1 else 2)
+            reached.add(node.output)
+        if motion and motion.timeline:
+            timelines[node.output] = motion.timeline
+    return False

@@ -1,6 +1,0 @@
-"""Run a model on a sliding window, computing only what the newest time steps change."""
-
-from nnkiln.streaming.increments import compute_increments
-from nnkiln.streaming.window import over_window
-
-__all__ = ["compute_increments", "over_window"]

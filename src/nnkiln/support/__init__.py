@@ -1,0 +1,1 @@
+"""Errors, options, files, names, sizes and progress."""

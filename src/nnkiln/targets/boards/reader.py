@@ -1,0 +1,176 @@
+"""Read a board file, and name the key and the cause of any fault in it."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import re
+import tomllib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NoReturn, TypeVar, get_args
+
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import check_memory_names
+from nnkiln.support.sizes import parse_size
+from nnkiln.targets import all_targets
+from nnkiln.targets.boards.board import Bank, Board, Kind, Linker, Master, Speed, Use
+
+VERSION = 1
+
+_BOARD_KEYS = ("version", "description", "target", "clock_mhz", "npu", "linker", "qemu", "memory")
+_BANK_KEYS = ("kind", "address", "size", "reserved", "speed", "reach", "holds", "region", "page")
+_ADDRESSES = 1 << 32
+_MOST_BANKS = 64
+_NAME, _SYMBOL = r"[A-Za-z0-9][A-Za-z0-9_.-]*", r"[A-Za-z_][A-Za-z0-9_]*"
+
+_Word = TypeVar("_Word", bound=str)
+
+
+class _Table:
+    def __init__(self, entries: object, path: str, known: Sequence[str]) -> None:
+        self._path = path
+        if not isinstance(entries, dict):
+            raise InputError(f"{path[:-1]} must be a table, headed [{path[:-1]}]")
+        self.entries: dict[str, Any] = entries
+        for key in entries:
+            if key not in known:
+                nearest = difflib.get_close_matches(key.lower(), known, n=1)
+                hint = [f"Did you mean {name}?" for name in nearest]
+                self.refuse(key, "is not a known key", *hint, f"The keys are {', '.join(known)}.")
+
+    def refuse(self, key: str, cause: str, *details: str) -> NoReturn:
+        raise InputError(f"{self._path}{key} {cause}", *details)
+
+    def require(self, *keys: str) -> None:
+        for key in keys:
+            if key not in self.entries:
+                self.refuse(key, "is missing")
+
+    def value(self, key: str, kinds: tuple[type, ...], wanted: str) -> Any:
+        found = self.entries.get(key)
+        if found is not None and type(found) not in kinds:
+            self.refuse(key, f"must be {wanted}, not {found!r}")
+        return found
+
+    def name(self, key: str, pattern: str) -> str | None:
+        """Text that goes into a linker script or a command, and so must be one plain word."""
+        found: str | None = self.value(key, (str,), "a name in quotes")
+        if found is not None and not re.fullmatch(pattern, found.strip()):
+            self.refuse(key, f"must be one plain name, not {found!r}")
+        return found and found.strip()
+
+    def choice(self, key: str, choices: tuple[_Word, ...], default: _Word) -> _Word:
+        return self._chosen(key, self.entries.get(key, default), choices)
+
+    def choices(
+        self, key: str, choices: tuple[_Word, ...], default: Sequence[_Word]
+    ) -> frozenset[_Word]:
+        listed = self.value(key, (list,), f'a list, such as ["{choices[0]}"]')
+        given = default if listed is None else listed
+        return frozenset(self._chosen(key, each, choices) for each in given)
+
+    def size(self, key: str) -> int:
+        found = self.value(key, (int, str), 'a size, such as "256K"')
+        if key == "reserved" and found in (None, 0):
+            return 0
+        return parse_size(found, f"{self._path}{key}")
+
+    def _chosen(self, key: str, given: object, choices: tuple[_Word, ...]) -> _Word:
+        word = given.strip().lower() if isinstance(given, str) else None
+        if word not in choices:
+            self.refuse(key, f"cannot be {given!r}", f"Choose from {', '.join(choices)}.")
+        return choices[choices.index(word)]
+
+
+def parse_board(text: str, name: str, where: str) -> Board:
+    try:
+        return _board(tomllib.loads(text), name)
+    except (ValueError, RecursionError) as error:
+        hint = 'Text, and a size with a unit, go in quotes: size = "256K".'
+        raise InputError(f"{where} is not valid TOML: {error}", hint) from error
+    except InputError as error:
+        raise InputError(f"{where}: {error.summary}", *error.details) from error
+
+
+def _board(entries: dict[str, Any], name: str) -> Board:
+    # A later version may have keys that this one does not know.
+    if type(version := entries.get("version", VERSION)) is not int:
+        raise InputError(f"version must be a whole number without quotes, not {version!r}")
+    if version != VERSION:
+        raise InputError(f"version is {version}, and this nnkiln reads version {VERSION}")
+    table = _Table(entries, "", _BOARD_KEYS)
+    table.require("version", "target", "memory")
+    clock = table.value("clock_mhz", (int, float), "a number")
+    if clock is not None and not 0 < clock < 100_000:
+        table.refuse("clock_mhz", f"cannot be {clock}", "Give megahertz, such as 120.")
+    memories = table.value("memory", (dict,), "tables, each headed [memory.NAME]")
+    if len(memories) > _MOST_BANKS:
+        table.refuse("memory", f"has {len(memories)} entries, and the limit is {_MOST_BANKS}")
+    check_memory_names(list(memories))
+    banks = [_bank(key, keys) for key, keys in memories.items()]
+    for low, high in itertools.pairwise(sorted(banks, key=lambda bank: bank.address)):
+        if high.address < low.end:
+            raise InputError(
+                f"memory.{high.name}.address overlaps memory.{low.name}",
+                f"{high.name} starts at {high.address:#x}, and {low.name} runs from"
+                f" {low.address:#x} to {low.end - 1:#x}.",
+            )
+    banks = _with_home(_with_home(banks, "code", "flash"), "data", "ram")
+    target = (table.name("target", _NAME) or "").lower()
+    word = next((each.word_bytes for each in all_targets() if each.name == target), 1)
+    banks = [
+        replace(bank, size=bank.size * word, reserved=bank.reserved * word, word_bytes=word)
+        for bank in banks
+    ]
+    return Board(
+        name=name,
+        description=table.value("description", (str,), "text in quotes") or "",
+        target=target,
+        clock_mhz=clock,
+        npu=table.name("npu", _NAME),
+        linker=table.choice("linker", get_args(Linker), "gnu"),
+        qemu=table.name("qemu", _NAME),
+        banks=tuple(sorted(banks, key=lambda bank: get_args(Speed).index(bank.speed))),
+    )
+
+
+def _bank(name: str, entries: object) -> Bank:
+    table = _Table(entries, f"memory.{name}.", _BANK_KEYS)
+    table.require("kind", "address", "size")
+    kind: Kind = table.choice("kind", get_args(Kind), "ram")
+    address = table.value("address", (int,), "a number without quotes, such as 0x20000000")
+    size, reserved = table.size("size"), table.size("reserved")
+    if not 0 <= address < _ADDRESSES:
+        table.refuse("address", f"{address:#x} is not a 32-bit address")
+    if address + size > _ADDRESSES:
+        table.refuse("size", "takes it past the end of the 32-bit address space")
+    if reserved > size:
+        table.refuse("reserved", f"is {reserved:,}, which is more than its size of {size:,}")
+    usual: Use = "weights" if kind == "flash" else "arena"
+    holds = table.choices("holds", get_args(Use), [usual])
+    if kind == "flash" and holds & {"data", "arena"}:
+        table.refuse("holds", "cannot have data or arena, since flash is not writable")
+    reach = table.choices("reach", get_args(Master), get_args(Master))
+    if holds & {"code", "data"} and "cpu" not in reach:
+        table.refuse("reach", "must have cpu, since it holds code or data")
+    page = table.value("page", (int,), "a number")
+    if page is not None and page < 0:
+        table.refuse("page", f"cannot be {page}")
+    speed: Speed = table.choice("speed", get_args(Speed), "medium")
+    region = table.name("region", _SYMBOL)
+    return Bank(name, kind, address, size, reserved, speed, reach, holds, region, page)
+
+
+def _with_home(banks: list[Bank], use: Use, kind: Kind) -> list[Bank]:
+    """Unless one memory says that it holds this, the first of the right kind does."""
+    holders = [bank for bank in banks if use in bank.holds]
+    if len(holders) > 1:
+        raise InputError(f"memory.{holders[1].name}.holds has {use}, as {holders[0].name} does")
+    suitable = holders or [bank for bank in banks if bank.kind == kind and "cpu" in bank.reach]
+    if not suitable:
+        raise InputError(
+            f"memory has nowhere for {use}",
+            f'Add a memory with kind = "{kind}", or add "{use}" to the holds of one.',
+        )
+    return [replace(b, holds=b.holds | {use}) if b is suitable[0] else b for b in banks]
