@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
@@ -11,6 +11,7 @@ from nnkiln.backend.kernels.contract import Declined, Kernel
 from nnkiln.backend.kernels.tabled import Tabled
 from nnkiln.backend.lowering.core import CoreOperator, Lookup, Step
 from nnkiln.npus import kernels as npu
+from nnkiln.targets import Target
 
 AnyKernel = Kernel[CoreOperator]
 
@@ -37,22 +38,31 @@ class Choice:
     """Why the tuned kernels declined, if any was made for this operator."""
 
 
-def offer_kernels(step: Step, tuned: KernelSet, compact: bool) -> list[Choice]:
-    """The first kernel that applies, as each set lists its fastest first; then any frugal ones."""
-    offers: list[Choice] = []
-    reason = None
-    for kind in (*tuned.kernels, *portable.KERNELS, *npu.KERNELS):
-        if type(step.op) is not kind.operator or kind.frugal != bool(offers):
-            continue
-        try:
-            kernel = kind(step, compact)
-        except Declined as declined:
-            reason = str(declined)
-            continue
-        if step.table is not None and not kind.applies_table:
-            in_place = replace(step, op=Lookup(step.table), inputs=step.outputs, table=None)
-            kernel = Tabled(kernel, offer_kernels(in_place, tuned, compact)[0].kernel)
-        offers.append(Choice(kernel, None if kind in tuned.kernels else reason))
-    if not offers:
-        raise AssertionError(f"no kernel computes {step.op.name}: {reason}")
-    return offers
+def candidates(step: Step, target: Target, tuned: KernelSet) -> list[Choice]:
+    """Every tuned variant that applies, or else the first portable kernel that does."""
+    reasons: list[str] = []
+    found = [Choice(each) for each in _applying(step, target, tuned.kernels, reasons)]
+    if not found:
+        plain = next(_applying(step, target, (*portable.KERNELS, *npu.KERNELS), []), None)
+        if plain is None:
+            raise AssertionError(f"no kernel computes {step.op.name}: {reasons}")
+        found = [Choice(plain, reasons[-1] if reasons else None)]
+    if step.table is None or all(choice.kernel.applies_table for choice in found):
+        return found
+    in_place = replace(step, op=Lookup(step.table), inputs=step.outputs, table=None)
+    lookup = candidates(in_place, target, tuned)[0].kernel
+    return [
+        each if each.kernel.applies_table else replace(each, kernel=Tabled(each.kernel, lookup))
+        for each in found
+    ]
+
+
+def _applying(
+    step: Step, target: Target, kinds: Sequence[type[AnyKernel]], reasons: list[str]
+) -> Iterator[AnyKernel]:
+    for kind in kinds:
+        for construct in kind.variants(step, target) if type(step.op) is kind.operator else ():
+            try:
+                yield construct()
+            except Declined as declined:
+                reasons.append(str(declined))

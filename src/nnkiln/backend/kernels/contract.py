@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import ClassVar, Generic, TypeVar, cast
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import CoreOperator, Step
+from nnkiln.targets import Target
 
 Op = TypeVar("Op", bound=CoreOperator, covariant=True)
 
@@ -16,7 +20,7 @@ class Declined(Exception):
 
 
 class Kernel(ABC, Generic[Op]):
-    """One way to compute one step, a band of output rows at a time.
+    """One variant of one way to compute one step, a band of output rows at a time.
 
     The constructor raises `Declined` unless the kernel applies. A kernel knows nothing of vertical
     strides, vertical padding or where rows lie: the C that it writes finds these names set.
@@ -31,8 +35,8 @@ class Kernel(ABC, Generic[Op]):
 
     name: str
     operator: ClassVar[type[CoreOperator]]
-    frugal: ClassVar[bool] = False
-    """Slower than another kernel, but with less scratch. The scheduler is offered both."""
+    shrinks: ClassVar[bool] = False
+    """Whether it has a second variant, with `small_code`."""
     applies_table: ClassVar[bool] = False
     """Whether it ends in `step.table`. If not, a look-up is run after it."""
 
@@ -53,15 +57,24 @@ class Kernel(ABC, Generic[Op]):
     notice = ""
     """A paragraph for `NAME.h`, such as which driver to link and start."""
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        """With `compact`, favour small and shared code over speed."""
-        self.step = step
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        """With `small_code`, loops stay rolled and layers share routines where they can."""
+        self.step, self.target, self.small_code = step, target, small_code
         self.op = cast(Op, step.op)
-        self.compact = compact
+
+    @classmethod
+    def variants(cls, step: Step, target: Target) -> Iterator[Callable[[], Kernel[Op]]]:
+        """A constructor for each tile, weight format and loop order that may be worth its cost.
+
+        The planner prices those that do not decline, and keeps what is best in cycles, RAM and
+        flash. It finds a variant's code and constants by having it `write`.
+        """
+        for small_code in (False, True)[: 1 + cls.shrinks]:
+            yield partial(cls, step, target, small_code)
 
     @abstractmethod
-    def cost(self, rows: int) -> int:
-        """Estimate the instructions for a band."""
+    def cost(self, rows: int) -> Cost:
+        """The work for a band."""
 
     @abstractmethod
     def write(self, unit: Unit, rows: int) -> list[str]:
@@ -87,7 +100,7 @@ class Kernel(ABC, Generic[Op]):
 
 
 def streaming_overlap_offset(step: Step, elements: int) -> int | None:
-    """The lead of a kernel that reads each element just before it writes the same one."""
+    """The overlap offset of a kernel that reads each element just before it writes the same one."""
     types = {view.dtype: view.itemsize for view in (*step.inputs, step.output)}
     # C lets only bytes share an address with another type.
     if not step.inputs or sum(size > 1 for size in types.values()) > 1:

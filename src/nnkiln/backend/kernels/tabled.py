@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.syntax import indented
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import CoreOperator
@@ -12,7 +13,7 @@ class Tabled(Kernel[CoreOperator]):
     """Runs a kernel, then a look-up in place over the band that it wrote."""
 
     def __init__(self, first: Kernel[CoreOperator], lookup: Kernel[CoreOperator]) -> None:
-        super().__init__(first.step, first.compact)
+        super().__init__(first.step, first.target, first.small_code)
         self._first, self._lookup = first, lookup
         self.name = first.name
         self.scratch_bytes, self.scratch_type = first.scratch_bytes, first.scratch_type
@@ -25,7 +26,7 @@ class Tabled(Kernel[CoreOperator]):
     def start_up(self, unit: Unit, band: int) -> list[str]:
         return self._first.start_up(unit, band)
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         return self._first.cost(rows) + self._lookup.cost(rows)
 
     def scratch_for(self, rows: int) -> int:

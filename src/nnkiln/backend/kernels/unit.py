@@ -38,21 +38,6 @@ class Constant:
         return self.values.nbytes
 
 
-@dataclass(frozen=True)
-class Routine:
-    """A micro-kernel: the text of a C function, and what it costs."""
-
-    stem: str
-    text: str
-    instructions: int
-    """For one call, the call included."""
-    code_bytes: int
-    stack_bytes: int
-
-    def add_to(self, unit: Unit) -> str:
-        return unit.function(self.stem, self.text, self.code_bytes)
-
-
 class Unit:
     def __init__(self, name: str, word_bytes: int = 1) -> None:
         self.name, self._word_bytes = name, word_bytes

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.control import Loop, Nested
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.schedule.check import check_plan
 from nnkiln.backend.schedule.plan import Plan
+from nnkiln.targets import Target
 
 _ASSUMED_ROUNDS = 100
 """Only run time knows how often a loop goes round, so its cost is a guess."""
@@ -23,8 +25,8 @@ class NestedPlans(Kernel[Nested]):
     name = "control flow"
     operator = Nested
 
-    def __init__(self, step: Step, plans: Sequence[Plan]) -> None:
-        super().__init__(step, compact=False)
+    def __init__(self, step: Step, target: Target, plans: Sequence[Plan]) -> None:
+        super().__init__(step, target, small_code=False)
         self.scratch_type = "uint8_t" if step.output.buffer.word_bytes == 1 else "int16_t"
         for plan in plans:
             check_plan(plan)
@@ -39,14 +41,14 @@ class NestedPlans(Kernel[Nested]):
     def start_up(self, unit: Unit, band: int) -> list[str]:
         return [line for task in self._tasks for line in task.kernel.start_up(unit, task.band)]
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         costs = [
             plan.instructions
             + _COPY_INSTRUCTIONS * sum(v.buffer.nbytes for v in plan.graph.inputs)
             + _COPY_INSTRUCTIONS * sum(v.buffer.nbytes for v in plan.graph.outputs)
             for plan in self.plans
         ]
-        return _ASSUMED_ROUNDS * sum(costs) if isinstance(self.op, Loop) else max(costs)
+        return Cost(_ASSUMED_ROUNDS * sum(costs) if isinstance(self.op, Loop) else max(costs))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         raise AssertionError("the emitter writes plans")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 
-from nnkiln.backend.kernels import Choice, KernelSet, offer_kernels
+from nnkiln.backend.kernels import Choice, KernelSet
+from nnkiln.backend.kernels import candidates as offered
 from nnkiln.backend.lowering.c28x import store_in_words
 from nnkiln.backend.lowering.control import Nested
 from nnkiln.backend.lowering.core import CoreGraph, Step
@@ -80,11 +81,13 @@ class Planner:
 
     def _offer(self, step: Step, kernels: KernelSet, compact: bool) -> Sequence[Choice]:
         if not isinstance(step.op, Nested):
-            return offer_kernels(step, kernels, compact)
+            found = offered(step, self._target, kernels)
+            wanted = [each for each in found if each.kernel.small_code == compact] or found
+            return sorted(wanted, key=lambda each: min(task.cost for task in banded(each)))
         # Nested steps find their memory under the name of the context's first region.
         room = [Memory(memory.name, FAR) for memory in self._memories[:1]]
         planners = (Planner(g, kernels, compact, self._target, room) for g in step.op.graphs)
-        return [Choice(NestedPlans(step, [planner.fastest for planner in planners]))]
+        return [Choice(NestedPlans(step, self._target, [planner.fastest for planner in planners]))]
 
     def _frame(self, task: Task) -> int:
         pointers = self._target.pointer_bytes * task.pointers(task.band)

@@ -77,7 +77,7 @@ class Task:
     def cost(self) -> int:
         def call(rows: int) -> int:
             glue = _CALL_INSTRUCTIONS + _POINTER_INSTRUCTIONS * self.pointers(rows)
-            return self.kernel.cost(rows) + glue if rows else 0
+            return self.kernel.cost(rows).instructions + glue if rows else 0
 
         whole, rest = divmod(self.step.rows, self.band)
         return self.step.batches * (whole * call(self.band) + call(rest))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.offload import CACHE_LINE, OffloadedKernel
 from nnkiln.backend.kernels.syntax import wrapped
@@ -9,6 +10,7 @@ from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.lowering.offloaded import EthosUJob
 from nnkiln.npus.driver_calls import CALL_INSTRUCTIONS, blob, checked, driver_function
+from nnkiln.targets import Target
 
 
 class EthosUKernel(OffloadedKernel[EthosUJob]):
@@ -16,8 +18,8 @@ class EthosUKernel(OffloadedKernel[EthosUJob]):
     scratch_type = "uint8_t"
     stack_bytes = 128
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         job = self.op.meaning
         self.name = job.npu
         if job.cache_offset is None:
@@ -28,8 +30,8 @@ class EthosUKernel(OffloadedKernel[EthosUJob]):
             " able to reach the arena and the weights. The driver's own stack is not counted here."
         )
 
-    def cost(self, rows: int) -> int:
-        return CALL_INSTRUCTIONS
+    def cost(self, rows: int) -> Cost:
+        return Cost(CALL_INSTRUCTIONS)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         job = self.op.meaning

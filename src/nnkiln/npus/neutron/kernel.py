@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from itertools import accumulate
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.offload import CACHE_LINE, OffloadedKernel
 from nnkiln.backend.kernels.syntax import linear, wrapped
@@ -11,6 +12,7 @@ from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.lowering.offloaded import NeutronJob
 from nnkiln.npus.driver_calls import CALL_INSTRUCTIONS, blob, checked, driver_function
+from nnkiln.targets import Target
 
 CONTEXT_BYTES = 512
 """Room for the driver's record of a job, which it would otherwise take from the heap. NXP does not
@@ -23,8 +25,8 @@ class NeutronKernel(OffloadedKernel[NeutronJob]):
     operator = NeutronJob
     scratch_type = "uint8_t"
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         job = self.op.meaning
         self.name = job.npu
         sizes = (size + -size % CACHE_LINE for size in (*job.scratches, CONTEXT_BYTES))
@@ -37,8 +39,8 @@ class NeutronKernel(OffloadedKernel[NeutronJob]):
             " driver's own stack is not counted here."
         )
 
-    def cost(self, rows: int) -> int:
-        return CALL_INSTRUCTIONS
+    def cost(self, rows: int) -> Cost:
+        return Cost(CALL_INSTRUCTIONS)
 
     def start_up(self, unit: Unit, band: int) -> list[str]:
         lines = []

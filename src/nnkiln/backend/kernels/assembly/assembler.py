@@ -1,20 +1,17 @@
-"""Write a routine in assembly with named registers, counting what it will cost."""
+"""Write a routine in assembly with named registers."""
 
 from __future__ import annotations
 
-import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ClassVar
 
-from nnkiln.backend.kernels.unit import SELF, Routine
+from nnkiln.backend.kernels.assembly.records import Block, Comment, Directive, Instruction
+from nnkiln.backend.kernels.assembly.routine import Routine
 
 Register = str
 Operand = Register | int
-
-CALL_INSTRUCTIONS = 8
-"""What C spends on the arguments, the call and its share of a loop."""
 
 PREAMBLE = """\
 /* Assembly routines save their own registers, and find their arguments where the ABI puts them.
@@ -45,9 +42,10 @@ class Assembler(ABC):
         self._parameters = parameters
         self._numbers: dict[Register, int] = {}
         self._taken = 0
-        self._lines: list[str] = []
-        self._depth = self._labels = self._written = self._frame_bytes = 0
-        self._executed, self._runs, self._copies = 0.0, 1.0, 1
+        self._body = self._block = Block()
+        self._streams: set[Register] = set()
+        self._labels = self._written = self._frame_bytes = 0
+        self._copies = 1
         names = (parameter.replace("*", " ").split()[-1] for parameter in parameters)
         self.arguments = [self.register(name) for name in list(names)[: self.argument_registers]]
 
@@ -71,12 +69,18 @@ class Assembler(ABC):
         return [self.register(f"{stem}{index}") for index in range(count)]
 
     def emit(self, mnemonic: str, *operands: Operand) -> None:
-        self._line(f"{mnemonic:<7} {', '.join(map(self._spell, operands))}".rstrip())
-        self._executed += self._runs
+        self._block.items.append(Instruction(mnemonic, tuple(map(self._spell, operands))))
         self._written += self._copies
 
     def comment(self, text: str) -> None:
-        self._lines.append(f"{'  ' * self._depth}/* {text} */")
+        self._block.items.append(Comment(text))
+
+    def streams_constants(self, pointer: Register) -> None:
+        """Say that loads through this name run on through flash, so that their stalls are priced.
+
+        A small table, which stays in the cache, is no stream.
+        """
+        self._streams.add(pointer)
 
     def label(self) -> str:
         """Mark this place, and give the operand that branches back to it."""
@@ -92,7 +96,7 @@ class Assembler(ABC):
     def loop(self, runs: float) -> Iterator[str]:
         """A loop that the caller closes, by a branch to the label that this gives."""
         label = self.label()
-        with self._nested(runs, copies=1):
+        with self._nested(Block(runs, loops=True)):
             yield label
 
     @contextmanager
@@ -100,10 +104,8 @@ class Assembler(ABC):
         if copies == 1:
             yield
             return
-        self._line(f".rept {copies}")
-        with self._nested(copies, copies):
+        with self._nested(Block(copies, copies)):
             yield
-        self._line(".endr")
 
     @contextmanager
     def counted(self, rounds: int, counter: Register) -> Iterator[None]:
@@ -124,31 +126,35 @@ class Assembler(ABC):
                 body()
 
     @contextmanager
-    def _nested(self, runs: float, copies: int) -> Iterator[None]:
-        outer = self._runs, self._copies, self._depth
-        self._runs, self._copies, self._depth = outer[0] * runs, outer[1] * copies, outer[2] + 1
+    def _nested(self, block: Block) -> Iterator[None]:
+        outer = self._block, self._copies
+        self._block.items.append(block)
+        self._block, self._copies = block, self._copies * block.copies
         yield
-        self._runs, self._copies, self._depth = outer
+        self._block, self._copies = outer
 
     def _line(self, text: str) -> None:
-        self._lines.append(f'{"  " * self._depth}"{text}\\n"')
+        self._block.items.append(Directive(text))
+
+    def _physical_names(self) -> dict[Register, str]:
+        return {name: self.physical[number] for name, number in self._numbers.items()}
 
     def finish(self, stem: str, summary: str) -> Routine:
         """Wrap the instructions in a C function that saves the registers they use."""
-        body, self._lines = self._lines, []
+        leaves = any("99f" in each.operands for each in self._body.instructions())
+        items, self._body.items = self._body.items, []
         self._enter()
-        self._lines += body
-        if any("99f" in line for line in body):
+        self._body.items += items
+        if leaves:
             self._line("99:")
         self._return()
-
-        comment = textwrap.fill(summary, 94, initial_indent="/* ", subsequent_indent=" * ")
-        signature = f"ASSEMBLY void {SELF}({', '.join(self._parameters)})"
-        lines = "\n".join(f"        {line}" for line in self._lines)
         return Routine(
             stem,
-            f"{comment} */\n{signature}\n{{\n    __asm__(\n{lines});\n}}",
-            round(self._executed) + CALL_INSTRUCTIONS,
+            summary,
+            self._parameters,
+            self._body,
+            self._physical_names(),
+            frozenset(self._streams),
             round(self._written * self.bytes_per_instruction),
             self._saved_bytes() + self._frame_bytes,
         )

@@ -9,10 +9,12 @@ from functools import partial
 from typing import TypeVar
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.nests.loops import TileRun, levels, tile_runs, tile_sizes
 from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 Op = TypeVar("Op", bound=core.Convolution | core.FloatConvolution, covariant=True)
 
@@ -50,12 +52,15 @@ class _Stretch:
 class TiledConvolution(Kernel[Op]):
     """An instruction set supplies the tile: all output channels of a group, for some pixels."""
 
+    shrinks = True
     widest: int
     """The most pixels in a tile. A subclass sets it, and may go by its packed weights."""
 
-    def __init__(self, step: core.Step, compact: bool, tallest: int, narrow: int) -> None:
+    def __init__(
+        self, step: core.Step, target: Target, small_code: bool, tallest: int, narrow: int
+    ) -> None:
         """In rows of up to `narrow` pixels, a band has up to `tallest` rows and tiles span them."""
-        super().__init__(step, compact)
+        super().__init__(step, target, small_code)
         op, image, output = self.op, step.inputs[0], step.output
         self.flat = op.vertical is None
         """Whether it is 1x1, so that a band is one run of pixels."""
@@ -72,7 +77,7 @@ class TiledConvolution(Kernel[Op]):
             self.most_rows, self.output_stride = tallest, output.strides[1]
         else:
             even = output.strides[1] == self._width * output.strides[2]
-            self.most_rows = tallest if even and self._width <= narrow and not compact else 1
+            self.most_rows = tallest if even and self._width <= narrow and not small_code else 1
 
         channels, height, self.taps, depth = op.weights.shape
         planes = 1 if self.flat else step.planes
@@ -88,7 +93,7 @@ class TiledConvolution(Kernel[Op]):
         """In a band."""
 
     @abstractmethod
-    def tile_cost(self, pixels: Pixels) -> int: ...
+    def tile_cost(self, pixels: Pixels) -> Cost: ...
 
     @abstractmethod
     def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]: ...
@@ -96,8 +101,8 @@ class TiledConvolution(Kernel[Op]):
     def tile_sizes(self, pixels: int) -> list[int]:
         return tile_sizes(pixels, self.widest)
 
-    def cost(self, rows: int) -> int:
-        return self.op.groups * sum(
+    def cost(self, rows: int) -> Cost:
+        return self.op.groups * total(
             stretch.run.count * self.tile_cost(stretch.pixels) for stretch in self._stretches(rows)
         )
 

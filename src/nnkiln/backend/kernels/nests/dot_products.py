@@ -13,6 +13,7 @@ from typing import ClassVar, TypeVar
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.arithmetic import requantized
 from nnkiln.backend.kernels.syntax import (
     block,
@@ -25,6 +26,7 @@ from nnkiln.backend.kernels.syntax import (
 )
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 Op = TypeVar("Op", bound=core.Weighted, covariant=True)
 
@@ -65,8 +67,8 @@ class DotProducts(Kernel[Op]):
     def dot(self, unit: Unit, length: int) -> str:
         """Add a function of two arrays of this length, and give its name."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op = self.op
         weights = op.centred_weights.reshape(len(op.weights), -1)
         if op.dtype.itemsize > 1:
@@ -95,11 +97,11 @@ class DotProducts(Kernel[Op]):
         panel = max(map(self._panel, range(1, min(rows, self.most_pixels) + 1)))
         return 2 * self._length * (1 + panel)
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         _, _, width, channels = self.step.output.shape
         panels = math.ceil(rows * width / self._panel(rows))
         each = 8 * self._taps * self._groups + channels * (60 + self._length // 2)
-        return rows * width * each + panels * channels * 4 * self._length
+        return Cost(rows * width * each + panels * channels * 4 * self._length)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, output, length = self.op, self.step.output, self._length

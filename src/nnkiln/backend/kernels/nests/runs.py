@@ -5,12 +5,15 @@ from __future__ import annotations
 from abc import abstractmethod
 from typing import ClassVar
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Kernel, Op
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import Level, levels, operand_names, rounds, write_nest
 from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 _SHORTEST_RUN = 4
 
@@ -22,8 +25,8 @@ class Runs(Kernel[Op]):
     """Whether a run's elements may lie at any even spacing."""
     constants: Array | None = None
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self._views = [*step.inputs, step.output]
         nest = levels(self._views, step.rows)
         if not nest or nest[-1].count < _SHORTEST_RUN:
@@ -49,9 +52,9 @@ class Runs(Kernel[Op]):
         nest = levels(self._views, rows)
         return nest, self.routine(nest.pop().count if nest else 1)
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         nest, routine = self._plan(rows)
-        return rounds(nest) * routine.instructions
+        return rounds(nest) * routine.cost
 
     def overlap_offset(self, rows: int) -> int:
         return 0

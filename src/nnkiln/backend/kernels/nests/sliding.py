@@ -6,10 +6,12 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import ClassVar, TypeVar
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.nests.loops import TileRun, tile_runs
 from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 
 WindowOp = TypeVar("WindowOp", bound=core.Windowed, covariant=True)
@@ -47,8 +49,8 @@ class Sliding(Kernel[WindowOp]):
         firsts = (columns.positions(pixel)[taps[0]] for pixel, taps in enumerate(inside) if taps)
         return min(firsts, default=0)
 
-    def cost(self, rows: int) -> int:
-        return sum(run.count * routine.instructions for run, routine in self.routines)
+    def cost(self, rows: int) -> Cost:
+        return total(run.count * routine.cost for run, routine in self.routines)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         calls = (run.write(partial(self._call, unit, run, each)) for run, each in self.routines)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.routines import RoutineKernel
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.ir import Array
@@ -14,8 +15,8 @@ class SignalWindow(RoutineKernel[spectrum.SignalWindow]):
     computes = spectrum.SignalWindow
     stack_bytes = 64
 
-    def cost(self, rows: int) -> int:
-        return 10 * self.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(10 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         function = unit.library("apply_window", "clamp")
@@ -26,8 +27,8 @@ class AutoScale(RoutineKernel[spectrum.AutoScale]):
     computes = spectrum.AutoScale
     stack_bytes = 48
 
-    def cost(self, rows: int) -> int:
-        return 16 * self.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(16 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         return self.call(unit.library("scale_to_peak", "leading_zeros"), self.size)
@@ -37,8 +38,8 @@ class RealFft(RoutineKernel[spectrum.RealFft]):
     computes = spectrum.RealFft
     stack_bytes = 232
 
-    def cost(self, rows: int) -> int:
-        return 12 * self.step.output.size * self.meaning.length.bit_length()
+    def cost(self, rows: int) -> Cost:
+        return Cost(12 * self.step.output.size * self.meaning.length.bit_length())
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         def table(stem: str, turns: Array) -> str:
@@ -59,8 +60,8 @@ class Energy(RoutineKernel[spectrum.Energy]):
     computes = spectrum.Energy
     stack_bytes = 48
 
-    def cost(self, rows: int) -> int:
-        return 5 * self.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(5 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         bounds = (self.meaning.start, self.meaning.end)
@@ -71,8 +72,8 @@ class FilterBank(RoutineKernel[filter_bank.FilterBank]):
     computes = filter_bank.FilterBank
     stack_bytes = 112
 
-    def cost(self, rows: int) -> int:
-        return 8 * self.meaning.macs(self.step.node) + 24 * self.step.output.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(8 * self.meaning.macs(self.step.node) + 24 * self.step.output.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         stems = ("bands", "rising", "falling")
@@ -84,8 +85,8 @@ class SquareRoot(RoutineKernel[filter_bank.SquareRoot]):
     computes = filter_bank.SquareRoot
     stack_bytes = 96
 
-    def cost(self, rows: int) -> int:
-        return 400 * self.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(400 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         return self.call(unit.library("nearest_roots"), self.size)
@@ -95,8 +96,8 @@ class SpectralSubtraction(RoutineKernel[filter_bank.SpectralSubtraction]):
     computes = filter_bank.SpectralSubtraction
     stack_bytes = 136
 
-    def cost(self, rows: int) -> int:
-        return 50 * self.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(50 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op = self.meaning
@@ -110,8 +111,8 @@ class GainControl(RoutineKernel[filter_bank.GainControl]):
     computes = filter_bank.GainControl
     stack_bytes = 96
 
-    def cost(self, rows: int) -> int:
-        return 80 * self.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(80 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         return self.call(
@@ -123,8 +124,8 @@ class Logarithm(RoutineKernel[filter_bank.Logarithm]):
     computes = filter_bank.Logarithm
     stack_bytes = 96
 
-    def cost(self, rows: int) -> int:
-        return 70 * self.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(70 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, function = self.meaning, unit.library("scaled_logarithms", "leading_zeros")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.routines import RoutineKernel
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.ir.ops.control import Custom
@@ -13,8 +14,8 @@ class CustomOperator(RoutineKernel[Custom]):
     name = "yours"
     computes = Custom
 
-    def cost(self, rows: int) -> int:
-        return sum(view.size for view in (*self.step.inputs, *self.step.outputs))
+    def cost(self, rows: int) -> Cost:
+        return Cost(sum(view.size for view in (*self.step.inputs, *self.step.outputs)))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         values = np.frombuffer(self.meaning.options, np.uint8)

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.routines import RoutineKernel, specialised
 from nnkiln.backend.kernels.syntax import c_type, literal
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir.ops.detection import DetectionPostProcess
+from nnkiln.targets import Target
 
 
 class Detection(RoutineKernel[DetectionPostProcess]):
@@ -16,17 +18,17 @@ class Detection(RoutineKernel[DetectionPostProcess]):
     scratch_type = "float"
     stack_bytes = 280
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op, self.boxes = self.meaning, step.node.inputs[0].shape[1]
         self.most = min(op.per_class or op.detections, op.detections)
         # A score and an index for each box, and the corners of those kept.
         self.scratch_bytes = 8 * self.boxes + 16 * self.most
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         op = self.meaning
         passes = op.classes if op.per_class else 1
-        return self.boxes * (8 * op.classes + passes * (40 + 2 * self.most))
+        return Cost(self.boxes * (8 * op.classes + passes * (40 + 2 * self.most)))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, tensors = self.meaning, self.step.node.inputs

@@ -10,6 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Kernel, Op, streaming_overlap_offset
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, operand_names, write_nest
 from nnkiln.backend.kernels.portable.arithmetic import clamped, requantized
 from nnkiln.backend.kernels.requantizers.linear_sum import LinearSum, fit_linear_sum
@@ -17,6 +18,7 @@ from nnkiln.backend.kernels.syntax import c_type, linear, literal, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.backend.lowering.views import View
+from nnkiln.targets import Target
 
 MOST_UNROLLED = 96
 """The most copies of a short loop's body that a compiler is taken to make."""
@@ -49,8 +51,8 @@ class Elementwise(Kernel[Op]):
     keeps_type: ClassVar[bool] = False
     """Whether its expression already has the output's type."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.stack_bytes = 48 + spill_bytes([*step.inputs, step.output])
 
     @abstractmethod
@@ -60,8 +62,8 @@ class Elementwise(Kernel[Op]):
     def _elements(self, rows: int) -> int:
         return rows * self.step.output.size // (self.step.batches * self.step.rows)
 
-    def cost(self, rows: int) -> int:
-        return self.instructions * self._elements(rows)
+    def cost(self, rows: int) -> Cost:
+        return Cost(self.instructions * self._elements(rows))
 
     def overlap_offset(self, rows: int) -> int | None:
         return streaming_overlap_offset(self.step, self._elements(rows))

@@ -6,6 +6,7 @@ from itertools import product
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels
 from nnkiln.backend.kernels.portable.arithmetic import activated
 from nnkiln.backend.kernels.portable.weights import StoredWeights, store_weights
@@ -14,6 +15,7 @@ from nnkiln.backend.kernels.syntax import block, counter, function, linear, loop
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 _PIXELS = _CHANNELS = 4
 """16 sums and 8 factors fit the 32 registers of an FPU."""
@@ -46,8 +48,8 @@ class FloatConvolution(Sliding[core.FloatConvolution]):
     scratch_type = "float"
     stack_bytes = _TILE_STACK_BYTES
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self._length = int(self.op.weights[0].size)
         self._count = len(self.op.weights) // self.op.groups
         self._blocks = _blocks(self._count)
@@ -65,13 +67,18 @@ class FloatConvolution(Sliding[core.FloatConvolution]):
         whole, rest = divmod(rows * self.step.output.shape[2], _PIXELS)
         return [(size, count) for size, count in ((_PIXELS, whole), (1, rest)) if count]
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         blocks, channels = self._blocks.shape
         gather = 6 * (self.op.vertical is not None)
-        return self.op.groups * sum(
-            count * self._length * (size * gather + blocks * (3 + (2 * size + 1) * channels + size))
-            + count * size * self._count * 10
-            for size, count in self._sizes(rows)
+        return Cost(
+            self.op.groups
+            * sum(
+                count
+                * self._length
+                * (size * gather + blocks * (3 + (2 * size + 1) * channels + size))
+                + count * size * self._count * 10
+                for size, count in self._sizes(rows)
+            )
         )
 
     def write(self, unit: Unit, rows: int) -> list[str]:
@@ -158,8 +165,10 @@ class FloatDepthwise(Sliding[core.FloatDepthwise]):
     operator = core.FloatDepthwise
     stack_bytes = _TILE_STACK_BYTES
 
-    def cost(self, rows: int) -> int:
-        return rows * self.step.output.shape[2] * (self.op.weights.size * 5 + self.op.groups * 12)
+    def cost(self, rows: int) -> Cost:
+        return Cost(
+            rows * self.step.output.shape[2] * (self.op.weights.size * 5 + self.op.groups * 12)
+        )
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, image, output = self.op, self.step.inputs[0], self.step.output

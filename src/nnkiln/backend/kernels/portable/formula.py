@@ -9,12 +9,14 @@ from functools import cached_property
 from itertools import count
 
 from nnkiln.backend.kernels.contract import Kernel, streaming_overlap_offset
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, operand_names, rounds, write_nest
 from nnkiln.backend.kernels.portable.elementwise import spill_bytes
 from nnkiln.backend.kernels.syntax import c_type, indented, linear, literal, loop, rolled, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops.formula import FOLDS, Term, extremes, terms_of
+from nnkiln.targets import Target
 
 
 @dataclass(frozen=True)
@@ -160,8 +162,8 @@ class Formula(Kernel[core.Formula]):
     name = "portable"
     operator = core.Formula
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self._terms = terms_of(self.op.term)
         self._views = [*step.inputs, step.output]
         self._depth = step.inputs[0].shape[-1] if self.op.folds else 1
@@ -181,8 +183,8 @@ class Formula(Kernel[core.Formula]):
     def _elements(self, rows: int) -> int:
         return rounds(levels(self._views, rows, skip=self.op.folds)) * self._depth
 
-    def cost(self, rows: int) -> int:
-        return self._instructions * self._elements(rows)
+    def cost(self, rows: int) -> Cost:
+        return Cost(self._instructions * self._elements(rows))
 
     def overlap_offset(self, rows: int) -> int | None:
         return (

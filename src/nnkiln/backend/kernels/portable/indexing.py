@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import Level, write_nest
 from nnkiln.backend.kernels.portable.routines import RoutineKernel
 from nnkiln.backend.kernels.syntax import counter, linear, loop, loop_if_many, wrapped
@@ -21,10 +22,10 @@ class Gather(RoutineKernel[ops.Gathering]):
     computes = ops.Gathering
     stack_bytes = 96
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         selection = self.meaning.selection(self.step.node.inputs)
         size = self.step.output.size
-        return 4 * size + 10 * len(selection.lengths) * size // selection.inner
+        return Cost(4 * size + 10 * len(selection.lengths) * size // selection.inner)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         s = self.meaning.selection(self.step.node.inputs)
@@ -55,8 +56,8 @@ class UpdateSlice(RoutineKernel[ops.UpdateSlice]):
     computes = ops.UpdateSlice
     stack_bytes = 128
 
-    def cost(self, rows: int) -> int:
-        return 4 * (self.size + self.step.inputs[1].size)
+    def cost(self, rows: int) -> Cost:
+        return Cost(4 * (self.size + self.step.inputs[1].size))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         whole, update = (tensor.shape for tensor in self.step.node.inputs[:2])

@@ -5,6 +5,7 @@ from __future__ import annotations
 from itertools import product
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.arithmetic import Accumulator, activated, requantized
 from nnkiln.backend.kernels.syntax import c_type, linear, loop
 from nnkiln.backend.kernels.unit import Unit
@@ -19,8 +20,8 @@ class MatMul(Kernel[core.MatMul]):
     operator = core.MatMul
     stack_bytes = 160
 
-    def cost(self, rows: int) -> int:
-        return 4 * self.step.macs // self.step.batches + 30 * self.step.output.reach(2)[1]
+    def cost(self, rows: int) -> Cost:
+        return Cost(4 * self.step.macs // self.step.batches + 30 * self.step.output.reach(2)[1])
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, output = self.op, self.step.output

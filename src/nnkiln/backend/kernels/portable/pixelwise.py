@@ -7,11 +7,13 @@ from abc import abstractmethod
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Kernel, Op
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, rounds, write_nest
 from nnkiln.backend.kernels.portable.elementwise import MOST_UNROLLED, spill_bytes
 from nnkiln.backend.kernels.syntax import block, linear, literal, loop
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 
 class Total(Kernel[Op]):
@@ -19,8 +21,8 @@ class Total(Kernel[Op]):
 
     name = "portable"
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         # A compiler that unrolls the channels may keep every total on the stack.
         totals = min(step.output.shape[3], MOST_UNROLLED) * max(step.output.dtype.itemsize, 4)
         self.stack_bytes = 48 + totals + spill_bytes(step.inputs)
@@ -32,9 +34,9 @@ class Total(Kernel[Op]):
     @abstractmethod
     def fold(self, total: str, value: str) -> str: ...
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         _, _, width, depth = self.step.inputs[0].shape
-        return 7 * rows * width * depth
+        return Cost(7 * rows * width * depth)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         return [*self.write_start(), *self.write_channels(rows, first=0)]
@@ -83,9 +85,9 @@ class Softmax(Kernel[core.Softmax]):
     operator = core.Softmax
     stack_bytes = 72
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         pixels = rounds(levels([self.step.output], rows, skip=1))
-        return pixels * (100 + 36 * self.step.output.shape[-1])
+        return Cost(pixels * (100 + 36 * self.step.output.shape[-1]))
 
     def overlap_offset(self, rows: int) -> int:
         return 0

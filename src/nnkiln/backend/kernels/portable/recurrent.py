@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.arithmetic import activated, clamped, requantized
 from nnkiln.backend.kernels.portable.routines import Meaning, RoutineKernel, specialised
 from nnkiln.backend.kernels.syntax import INDENT, c_type, linear
@@ -14,6 +15,7 @@ from nnkiln.backend.lowering.core import Step
 from nnkiln.ir import Array
 from nnkiln.ir.ops import gru, recurrent
 from nnkiln.ir.ops.sigmoid_table import sigmoid_table
+from nnkiln.targets import Target
 
 _TYPES = {
     "int8": {"operand": "int16_t", "weight": "int8_t", "factor": "int32_t", "sum": "int32_t"},
@@ -41,8 +43,8 @@ class FourRows(RoutineKernel[Meaning]):
     """Vectors are padded to a multiple of this."""
     instructions_per_product = 2.75
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.dtype = step.output.dtype
         self.types = _TYPES[self.dtype.name] | {"value": c_type(self.dtype)}
 
@@ -68,8 +70,8 @@ class Gru(FourRows[gru.Gru]):
     computes = gru.Gru
     stack_bytes = 400
 
-    def cost(self, rows: int) -> int:
-        return self._products_cost() + 220 * self.step.output.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(self._products_cost() + 220 * self.step.output.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         steps, batches, depth = self.step.node.inputs[0].shape
@@ -88,14 +90,14 @@ class Gru(FourRows[gru.Gru]):
 class Lstm(FourRows[recurrent.Lstm]):
     computes = recurrent.Lstm
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.units, _, self.depth = step.node.inputs[1].shape
         if self.meaning.arithmetic:
             self.scratch_bytes = 2 * (self.padded(self.depth) + self.padded(self.units))
 
-    def cost(self, rows: int) -> int:
-        return self._products_cost() + 300 * self.step.output.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(self._products_cost() + 300 * self.step.output.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, node = self.meaning, self.step.node
@@ -162,14 +164,16 @@ class Lstm(FourRows[recurrent.Lstm]):
 class Svdf(FourRows[recurrent.Svdf]):
     computes = recurrent.Svdf
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.filters, self.depth = step.node.inputs[1].shape
         if self.meaning.requantizations:
             self.scratch_bytes = 2 * self.padded(self.depth)
 
-    def cost(self, rows: int) -> int:
-        return self._products_cost() + 4 * self.step.outputs[1].size + 60 * self.step.output.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(
+            self._products_cost() + 4 * self.step.outputs[1].size + 60 * self.step.output.size
+        )
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, (source, _, times, _, state) = self.meaning, self.step.node.inputs

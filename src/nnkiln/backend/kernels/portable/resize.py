@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.routines import RoutineKernel
 from nnkiln.backend.kernels.syntax import c_type, linear, loop, wrapped
 from nnkiln.backend.kernels.unit import Unit
@@ -29,8 +30,8 @@ class ResizeNearest(RoutineKernel[ops.ResizeNearest]):
     computes = ops.ResizeNearest
     stack_bytes = 64
 
-    def cost(self, rows: int) -> int:
-        return 5 * self.step.output.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(5 * self.step.output.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         shape = self.step.node.inputs[0].shape
@@ -44,8 +45,8 @@ class ResizeBilinear(RoutineKernel[ops.ResizeBilinear]):
     computes = ops.ResizeBilinear
     stack_bytes = 176
 
-    def cost(self, rows: int) -> int:
-        return 20 * self.step.output.size
+    def cost(self, rows: int) -> Cost:
+        return Cost(20 * self.step.output.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         (image,), dtype = self.step.node.inputs, self.step.output.dtype

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.rings import Turn
 
@@ -11,8 +12,8 @@ class Advance(Kernel[Turn]):
     name = "portable"
     operator = Turn
 
-    def cost(self, rows: int) -> int:
-        return 5
+    def cost(self, rows: int) -> Cost:
+        return Cost(5)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         return [

@@ -14,6 +14,7 @@ from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.lowering.routines import Routine, routine_of
 from nnkiln.ir import Operator
+from nnkiln.targets import Target
 
 Meaning = TypeVar("Meaning", bound=Operator)
 
@@ -27,8 +28,8 @@ class RoutineKernel(Kernel[Routine], Generic[Meaning]):
         if "computes" in vars(cls):
             cls.operator = routine_of(cls.computes)
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.meaning = cast(Meaning, self.op.meaning)
         self.size = step.inputs[0].size
 

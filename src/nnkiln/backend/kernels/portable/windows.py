@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, write_nest, write_taps_inside
 from nnkiln.backend.kernels.portable.arithmetic import Accumulator, clamped, requantized
 from nnkiln.backend.kernels.portable.weights import store_weights
@@ -14,6 +15,7 @@ from nnkiln.backend.kernels.syntax import c_type, counter, linear, literal, loop
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops.requantization import Rounding
+from nnkiln.targets import Target
 
 WindowOp = TypeVar("WindowOp", bound=core.Windowed, covariant=True)
 
@@ -23,10 +25,10 @@ class Sliding(Kernel[WindowOp]):
     stack_bytes = 160
     most_rows: int | None = 1
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         window = self.op.window
         taps = window.rows.taps * window.columns.taps
-        return rows * self.step.output.shape[2] * self.step.output.shape[3] * (30 + 10 * taps)
+        return Cost(rows * self.step.output.shape[2] * self.step.output.shape[3] * (30 + 10 * taps))
 
     @property
     def value_type(self) -> str:
@@ -87,8 +89,8 @@ class Convolution(Sliding[core.Convolution]):
 
     operator = core.Convolution
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self._length = int(self.op.weights[0].size)
         self.scratch_type = c_type(self.op.dtype)
         if self.op.vertical is None:
@@ -96,9 +98,9 @@ class Convolution(Sliding[core.Convolution]):
         else:
             self.scratch_bytes = self._length * self.op.dtype.itemsize
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         _, _, width, channels = self.step.output.shape
-        return rows * width * channels * (30 + 5 * self._length)
+        return Cost(rows * width * channels * (30 + 5 * self._length))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         output, groups = self.step.output, self.op.groups

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.backend.kernels.contract import Kernel
-from nnkiln.backend.kernels.scalar.convolution import Convolution, Dense, FrugalConvolution
+from nnkiln.backend.kernels.scalar.convolution import Convolution, Dense, LowScratchConvolution
 from nnkiln.backend.kernels.scalar.elementwise import Add, Copy, Lookup, Multiply, Prelu
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.recurrent import Lstm, Svdf
@@ -14,7 +14,7 @@ from nnkiln.backend.lowering.core import CoreOperator
 _KINDS = (
     Dense,
     Convolution,
-    FrugalConvolution,
+    LowScratchConvolution,
     Depthwise,
     AveragePool,
     MaxPool,

@@ -71,8 +71,8 @@ class Arm(Machine):
     def _pop(self, registers: Sequence[str]) -> None:
         self.emit("pop", _listed(["pc" if name == "lr" else name for name in registers]))
 
-    def _name_registers(self, names: Sequence[str]) -> None:
-        self._directives([f"{name} .req {names[n]}" for name, n in self._numbers.items()])
+    def _name_registers(self) -> None:
+        self._directives([f"{name} .req {each}" for name, each in self._physical_names().items()])
 
     def _forget_registers(self) -> None:
         self._directives([f".unreq {name}" for name in self._numbers])

@@ -7,7 +7,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.nests.convolution import Pixel, Pixels, Site, TiledConvolution
 from nnkiln.backend.kernels.scalar import lanes
 from nnkiln.backend.kernels.scalar.im2col import Gather, Layout
@@ -15,15 +17,16 @@ from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.tile import Tile, TileShape
 from nnkiln.backend.kernels.scalar.weights import Coding
 from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 _NARROW_ROW = 5
 """In rows of up to this many pixels, tiles may span rows. Each tile then has its own gather."""
 
-_PRODUCTS, _COMPACT_PRODUCTS = 32, 8
-_GATHERED, _COMPACT_GATHERED = 4, 1
+_PRODUCTS, _SMALL_CODE_PRODUCTS = 32, 8
+_GATHERED, _SMALL_CODE_GATHERED = 4, 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +47,14 @@ class Convolution(TiledConvolution[core.Convolution]):
     narrow: ClassVar[bool] = False
     """Whether it takes one pixel at a time, without widening it."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         # Sums of 16-bit values fill a word each.
         widest = lanes.PIXELS if step.output.dtype.itemsize == 1 else 2
         self.widest = 1 if self.narrow else widest
-        super().__init__(step, compact, self.widest, _NARROW_ROW)
+        super().__init__(step, target, small_code, self.widest, _NARROW_ROW)
         self.check()
         op, isa, taps = self.op, self.isa, self.matrix.shape[1]
-        self._coding = Coding(isa, op, compact, nibbles=op.weight_bits == 4)
+        self._coding = Coding(isa, op, small_code, nibbles=op.weight_bits == 4)
         self._layout = Layout(
             self.pointers, self.taps, self.tap_stride, self.depth, op.padding, op.dtype
         )
@@ -60,11 +63,11 @@ class Convolution(TiledConvolution[core.Convolution]):
             centred = self.matrix.astype(np.int16) - op.weight_zero_point
             stretch = lanes.longest_stretch(centred, op.dtype)
         products = (
-            _COMPACT_PRODUCTS if compact else isa.dense_products if self.narrow else _PRODUCTS
+            _SMALL_CODE_PRODUCTS if small_code else isa.dense_products if self.narrow else _PRODUCTS
         )
         self._shape = TileShape(op.dtype, self.narrow, taps, stretch, self.output_stride, products)
         most = isa.dense_channels if self.narrow else isa.tile_channels
-        self._parts = self._pack(1 if compact else most)
+        self._parts = self._pack(1 if small_code else most)
         self._in_place = self.narrow and self.flat
         self._gathers: dict[Pixels, Routine] = {}
         self._tiles: dict[int, list[Routine]] = {}
@@ -106,7 +109,7 @@ class Convolution(TiledConvolution[core.Convolution]):
 
     def _gather(self, pixels: Pixels) -> Routine:
         if pixels not in self._gathers:
-            unroll = _COMPACT_GATHERED if self.compact else _GATHERED
+            unroll = _SMALL_CODE_GATHERED if self.small_code else _GATHERED
             gather = Gather(self.isa.machine, self._layout, pixels, self.narrow, unroll)
             self._gathers[pixels] = gather.routine()
         return self._gathers[pixels]
@@ -121,9 +124,9 @@ class Convolution(TiledConvolution[core.Convolution]):
             ]
         return self._tiles[pixels]
 
-    def tile_cost(self, pixels: Pixels) -> int:
-        gathering = 0 if self._in_place else self._gather(pixels).instructions
-        return gathering + sum(tile.instructions for tile in self._tile(len(pixels)))
+    def tile_cost(self, pixels: Pixels) -> Cost:
+        gathering = Cost() if self._in_place else self._gather(pixels).cost
+        return gathering + total(tile.cost for tile in self._tile(len(pixels)))
 
     def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
         panel, lines = site.source, []
@@ -148,12 +151,11 @@ class Dense(Convolution):
             raise Declined("it has more than one pixel")
 
 
-class FrugalConvolution(Convolution):
+class LowScratchConvolution(Convolution):
     """Its panel is one window, as it is stored. A 1x1 convolution needs none."""
 
-    name = "frugal conv"
+    name = "low-scratch conv"
     narrow = True
-    frugal = True
 
     def check(self) -> None:
         if self.step.rows * self.step.output.shape[2] == 1:

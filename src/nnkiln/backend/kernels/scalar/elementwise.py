@@ -9,6 +9,7 @@ from typing import ClassVar, cast
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Op
 from nnkiln.backend.kernels.nests.runs import Runs
 from nnkiln.backend.kernels.requantizers.linear_sum import fit_linear_sum
@@ -16,17 +17,18 @@ from nnkiln.backend.kernels.requantizers.tabled_sum import tabled_sum
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, WORD, Cell, Cursor, Machine
 from nnkiln.backend.kernels.scalar.requantizer import choose_requantizer
-from nnkiln.backend.kernels.unit import Routine
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 
 class Run(Runs[Op]):
+    shrinks = True
     isa: ClassVar[InstructionSet]
     unroll: ClassVar[int] = 4
     strided = True
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.stack_bytes = self.routine(2 * self.unroll).stack_bytes
 
     @abstractmethod
@@ -47,7 +49,7 @@ class Run(Runs[Op]):
                 for cursor, view, stride in zip(cursors, views, self.strides, strict=True):
                     cursor.advance(stride * view.dtype.itemsize)
 
-        asm.walk(count, 1 if self.compact else self.unroll, asm.cell("left"), cursors, some)
+        asm.walk(count, 1 if self.small_code else self.unroll, asm.cell("left"), cursors, some)
         return asm.finish(f"{self.op.name}_run", f"{self.op.name.title()}: {count} elements.")
 
 

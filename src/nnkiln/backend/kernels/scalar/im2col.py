@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.nests.convolution import Pixels
 from nnkiln.backend.kernels.scalar import lanes
 from nnkiln.backend.kernels.scalar.machine import WORD, Cell, Cursor, Machine, Type
 from nnkiln.backend.kernels.syntax import c_type
-from nnkiln.backend.kernels.unit import Routine
 
 
 @dataclass(frozen=True)

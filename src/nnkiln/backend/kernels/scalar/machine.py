@@ -11,6 +11,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Assembler, Register
+from nnkiln.backend.kernels.assembly.records import Block
 
 Type = np.dtype[Any]
 Shift = Literal["lsl", "lsr", "asr"]
@@ -181,7 +182,7 @@ class Machine(Assembler):
     @contextmanager
     def sometimes(self, share: float) -> Iterator[None]:
         """Count these instructions as run only so often."""
-        with self._nested(share, copies=1):
+        with self._nested(Block(share)):
             yield
 
     @contextmanager

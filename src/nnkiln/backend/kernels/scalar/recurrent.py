@@ -6,15 +6,17 @@ from typing import ClassVar
 
 import numpy as np
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.portable import recurrent
 from nnkiln.backend.kernels.portable.routines import Meaning
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, Cursor, Machine
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir import Array
 from nnkiln.ir.ops import recurrent as meanings
+from nnkiln.targets import Target
 
 _ROWS, _UNROLLED = 4, 4
 
@@ -58,8 +60,8 @@ class _FourRows(recurrent.FourRows[Meaning]):
     multiple = _UNROLLED
     instructions_per_product = 3.5
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if self.dtype != np.int8:
             raise Declined(f"its activations are {self.dtype}, not int8")
 

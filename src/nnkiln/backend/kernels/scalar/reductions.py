@@ -4,24 +4,28 @@ from __future__ import annotations
 
 from typing import ClassVar
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import Level, levels, rounds, write_nest
 from nnkiln.backend.kernels.portable import pixelwise
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import WORD, Cursor
 from nnkiln.backend.kernels.syntax import c_type, linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 _UNROLLED = 8
 
 
 class Sum(pixelwise.Sum):
+    shrinks = True
     name = "sum"
     isa: ClassVar[InstructionSet]
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if step.inputs[0].dtype.name not in ("int8", "uint8", "int16") or step.output.dtype != WORD:
             raise Declined(f"it sums {step.inputs[0].dtype} into {step.output.dtype}")
         self.stack_bytes = self._plan(step.rows)[1].stack_bytes
@@ -44,15 +48,15 @@ class Sum(pixelwise.Sum):
 
         with channels_left.rounds(channels, [source, totals]):
             totals.load(WORD, total)
-            asm.walk(inner.count, 1 if self.compact else _UNROLLED, pixels_left, [source], add)
+            asm.walk(inner.count, 1 if self.small_code else _UNROLLED, pixels_left, [source], add)
             source.advance(nbytes - inner.count * stride)
             asm.store_words(totals, [total])
         summary = f"Add {inner.count} pixels of {channels} channels to the totals."
         return outer, asm.finish("sum_pixels", summary)
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         nest, routine = self._plan(rows)
-        return rounds(nest) * routine.instructions
+        return rounds(nest) * routine.cost
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         nest, routine = self._plan(rows)

@@ -132,7 +132,7 @@ def choose_requantizer(
     requantization: Requantization,
     low: Array,
     high: Array,
-    compact: bool = False,
+    small_code: bool = False,
 ) -> Requantizer:
     """The core's cheap form if it is right from `low` to `high`, and else the reference's."""
     if not requantization.per_channel:
@@ -143,7 +143,9 @@ def choose_requantizer(
     bytewise = requantization.maximum - requantization.minimum < 256 and not wide
     if bytewise and requantization.rises_over(low, high).all():
         fitted = fit(find_staircase(requantization, low, high))
-        if fitted and not (compact and twice and requantization.per_channel and fitted.width > 2):
+        if fitted and not (
+            small_code and twice and requantization.per_channel and fitted.width > 2
+        ):
             return fitted
     multipliers, shifts = np.array(requantization.multipliers), np.array(requantization.shifts)
     if wide:

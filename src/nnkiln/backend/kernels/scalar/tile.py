@@ -6,11 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.scalar import lanes
 from nnkiln.backend.kernels.scalar.machine import Cell, Cursor, Machine, Type
 from nnkiln.backend.kernels.scalar.weights import Coding, Reader
 from nnkiln.backend.kernels.syntax import c_type
-from nnkiln.backend.kernels.unit import Routine
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,10 @@ class Coding:
     """
 
     def __init__(
-        self, isa: InstructionSet, op: core.Weighted, compact: bool, nibbles: bool = False
+        self, isa: InstructionSet, op: core.Weighted, small_code: bool, nibbles: bool = False
     ) -> None:
         low, high = op.accumulator_range()
-        self.requantizer = choose_requantizer(isa.fit, op.requantization, low, high, compact)
+        self.requantizer = choose_requantizer(isa.fit, op.requantization, low, high, small_code)
         self.shared = not op.requantization.per_channel
         self.nibbles = nibbles
         self._biases = op.folded_bias + self.requantizer.offsets

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.nests.loops import tile_runs, tile_sizes, write_taps_inside
 from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
@@ -16,8 +17,9 @@ from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import WORD, Cursor, Machine
 from nnkiln.backend.kernels.scalar.weights import Coding, Reader
 from nnkiln.backend.kernels.syntax import c_type
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 Use = tuple[Register, int]
 """A pixel's total, and which of the taps at hand a column is to it."""
@@ -30,11 +32,12 @@ _MOST_ROWS_KEPT = 16
 class Columns(Sliding[WindowOp]):
     """Each input column is loaded once, for all the pixels that read it."""
 
+    shrinks = True
     isa: ClassVar[InstructionSet]
     types: ClassVar[tuple[str, ...]] = ("int8", "uint8", "int16")
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.dtype = step.inputs[0].dtype
         if self.dtype.name not in self.types:
             raise Declined(f"it is {self.dtype.name}")
@@ -43,7 +46,7 @@ class Columns(Sliding[WindowOp]):
         ]
         """Bytes from pixel to pixel, of the input and the output."""
         columns = self.op.window.columns
-        most = min(2 if compact else self.isa.window_pixels, -(-_UNROLLED_TAPS // columns.taps))
+        most = min(2 if small_code else self.isa.window_pixels, -(-_UNROLLED_TAPS // columns.taps))
         runs = self.divide_row(self.tile_sizes(most))
         self.prepare()
         self.assemble(runs, lambda run: self._routine(run.inside))
@@ -95,7 +98,7 @@ class Columns(Sliding[WindowOp]):
         work += asm.registers("work", 4 - len(work))
 
         size = rows * self.op.window.columns.taps * len(inside)
-        looped = rows > 1 and (self.compact or size > _UNROLLED_TAPS or rows > _MOST_ROWS_KEPT)
+        looped = rows > 1 and (self.small_code or size > _UNROLLED_TAPS or rows > _MOST_ROWS_KEPT)
         place = asm.cell("next_output")
         kept = [asm.cell(name) for name in ("first_row", "next_row", "rows_left")[: 3 * looped]]
         kept = kept or [asm.cell(f"row{n}") for n in range(rows)]
@@ -179,12 +182,13 @@ def _even_sizes(pixels: int, most: int) -> list[int]:
 
 
 class Depthwise(Columns[core.Depthwise]):
+    shrinks = True
     name = "depthwise"
     operator = core.Depthwise
     parameter = ("const uint32_t *weights",)
 
     def prepare(self) -> None:
-        self._coding = coding = Coding(self.isa, self.op, self.compact)
+        self._coding = coding = Coding(self.isa, self.op, self.small_code)
         matrix = self.op.weights.reshape(len(self.op.weights), -1)
         blocks = coding.blocks(matrix, np.arange(len(matrix))[:, None], bias_first=True)
         self._stream = np.append(coding.header(), blocks)

@@ -18,6 +18,7 @@ from nnkiln.backend.kernels.vector.panel import FlatPanel, Form, NoPanel, Stacke
 from nnkiln.backend.kernels.vector.tiles import Op, Tile, Tiled
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 Dense = TypeVar("Dense", bound=core.Convolution | core.FloatConvolution, covariant=True)
 
@@ -113,8 +114,8 @@ class Convolution(Broadcasting[core.Convolution]):
 
     operator = core.Convolution
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op, isa = self.op, self.isa
         self.epilogue = _requantizer(isa, op)
         form = Form.WIDE if isa.depth == 2 else Form.PLAIN
@@ -158,8 +159,8 @@ class FloatConvolution(Broadcasting[core.FloatConvolution]):
     operator = core.FloatConvolution
     multiply = "vec_fma"
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op, isa = self.op, self.isa
         self.epilogue = FloatClamp(op.activation.bounds, op.bias)
         self.panel = (
@@ -189,8 +190,8 @@ class Stacked(Products[Op]):
 class Depthwise(Stacked[core.Depthwise]):
     operator = core.Depthwise
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.epilogue = _requantizer(self.isa, self.op)
         self.stack(self.op.centred_weights[..., 0])
 
@@ -199,8 +200,8 @@ class FloatDepthwise(Products[core.FloatDepthwise]):
     operator = core.FloatDepthwise
     multiply = "vec_fma"
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op = self.op
         self.epilogue = FloatClamp(op.activation.bounds, op.bias)
         self.panel = WindowPanel(self.isa, step, op, Form.PLAIN, 0)

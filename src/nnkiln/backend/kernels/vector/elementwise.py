@@ -26,6 +26,7 @@ from nnkiln.backend.kernels.vector.instruction_set import (
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops.fixed_point import requantized
 from nnkiln.ir.ops.formula import INT32, Term, clamp, extremes, operand, select
+from nnkiln.targets import Target
 
 _SHORTEST_RUN = 4
 _INT8 = np.dtype(np.int8)
@@ -39,8 +40,8 @@ class Streaming(VectorKernel[Op]):
     instructions = 4
     """For a vector of outputs."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self._views = [*step.inputs, step.output]
         run = self._nest(step.rows)[-1]
         *self.strides, written = run.strides
@@ -105,8 +106,8 @@ class Lookup(Streaming[core.Lookup]):
     operator = core.Lookup
     instructions = 80
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if step.output.dtype.itemsize > 1:
             raise Declined(f"it gives {step.output.dtype.name}")
         # GCC keeps each sixteenth of the table on the stack, and indices for each.
@@ -124,8 +125,8 @@ class LaneWise(Streaming[Op]):
 
     repeats = True
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         dtype, term = step.output.dtype, self.term
         # Narrowing saturates, so a value that is known to fit needs no cast.
         if term.primitive == "cast" and dtype.itemsize == 1 and _fits(term.arguments[0], dtype):

@@ -12,10 +12,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Kernel, Op
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import Level, write_nest
 from nnkiln.backend.kernels.syntax import INDENT, function, loop
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step
+from nnkiln.targets import Target
 
 WORD = 4
 """Bytes in a lane."""
@@ -68,8 +70,8 @@ class InstructionSet:
 class VectorKernel(Kernel[Op]):
     isa: ClassVar[InstructionSet]
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.name = f"{self.isa.name} {self.op.name.replace('_', ' ')}"
         # Every register may be spilled, in a frame that is aligned to a vector.
         self.stack_bytes = 256 + (self.isa.registers + 8) * self.isa.vector_bytes
@@ -77,10 +79,10 @@ class VectorKernel(Kernel[Op]):
     @abstractmethod
     def instructions_for(self, rows: int) -> int: ...
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         """A lower last band needs code of its own, so a band that leaves one must earn it."""
         instructions = self.instructions_for(rows)
-        return instructions + instructions // _UNEVEN_SHARE * (self.step.rows % rows > 0)
+        return Cost(instructions + instructions // _UNEVEN_SHARE * (self.step.rows % rows > 0))
 
     def load(self, source: str, nbytes: int) -> str:
         whole = nbytes == self.isa.vector_bytes

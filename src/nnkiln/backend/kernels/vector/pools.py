@@ -17,6 +17,7 @@ from nnkiln.backend.kernels.vector.panel import Form, WindowPanel
 from nnkiln.backend.kernels.vector.tiles import Tile, Tiled
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops import Requantization
+from nnkiln.targets import Target
 
 Op = TypeVar("Op", bound=core.Pool, covariant=True)
 
@@ -49,8 +50,8 @@ class Folding(Tiled[Op]):
 class MaxPool(Folding[core.MaxPool]):
     operator = core.MaxPool
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op, dtype = self.op, step.output.dtype
         if dtype == np.float32:
             self.epilogue = FloatClamp((-np.inf, op.maximum), np.array([op.minimum]))
@@ -81,8 +82,8 @@ class Averaging(Tiled[core.AveragePool]):
 
 
 class FloatAveragePool(Averaging, Folding[core.AveragePool]):
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if step.output.dtype != np.float32:
             raise Declined(f"it is {step.output.dtype.name}")
         self.epilogue = FloatClamp((self.op.minimum, self.op.maximum))
@@ -99,8 +100,8 @@ class FloatAveragePool(Averaging, Folding[core.AveragePool]):
 class AveragePool(Averaging, Stacked[core.AveragePool]):
     """A depthwise sum. Its reciprocal is a little high, so that halves round away from zero."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op, dtype = self.op, step.output.dtype
         rows, columns = op.window.rows.taps, op.window.columns.taps
         if dtype.itemsize > 1:

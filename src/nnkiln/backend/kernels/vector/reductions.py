@@ -19,11 +19,12 @@ from nnkiln.backend.kernels.vector.instruction_set import (
 )
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops.formula import extremes
+from nnkiln.targets import Target
 
 
 class Total(VectorKernel[Op]):
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         for view in (*step.inputs, step.output):
             if view.dtype.name not in ("int8", "uint8", "int32", "float32"):
                 raise Declined(f"it is {view.dtype.name}")

@@ -34,7 +34,7 @@ from nnkiln.ir import Array
 Op = TypeVar("Op", bound=core.Windowed, covariant=True)
 
 _MOST_VECTORS = 8
-_MOST_COMPACT_SUMS = 4
+_MOST_SMALL_CODE_SUMS = 4
 _MOST_BAND_BYTES = 2**17
 """A band's panel and outputs should stay in the second cache."""
 _MOST_WINDOWED_ROWS = 32
@@ -63,6 +63,7 @@ class Tile:
 class Tiled(VectorKernel[Op]):
     """A subclass sets the attributes below, and gives the statements for one tap."""
 
+    shrinks = True
     channelwise: ClassVar[bool] = True
     """Whether each output channel reads only its own input channel."""
     scratch_type = "uint8_t"
@@ -132,7 +133,7 @@ class Tiled(VectorKernel[Op]):
         return blocks
 
     def _most_pixels(self, vectors: int) -> int:
-        return (_MOST_COMPACT_SUMS if self.compact else self.most_sums(vectors)) // vectors
+        return (_MOST_SMALL_CODE_SUMS if self.small_code else self.most_sums(vectors)) // vectors
 
     def _tile(self, rows: int, vectors: int) -> Tile:
         output, panel = self.step.output, self.panel

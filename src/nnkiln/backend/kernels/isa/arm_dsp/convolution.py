@@ -4,14 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.backend.kernels.assembly.routine import Routine
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.arm_dsp.elements import element_of
 from nnkiln.backend.kernels.isa.arm_dsp.panel import PanelLayout, gather_routine
 from nnkiln.backend.kernels.isa.arm_dsp.tile import MAIN_GROUPS, tile_routine
 from nnkiln.backend.kernels.isa.arm_dsp.weights import WIDEST, pack_weights
 from nnkiln.backend.kernels.nests.convolution import Pixels, Site, TiledConvolution
 from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 _TAIL_GROUPS = 6
 _NARROW = 5
@@ -23,19 +26,19 @@ class Convolution(TiledConvolution[core.Convolution]):
     operator = core.Convolution
     applies_table = True
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact, WIDEST, _NARROW)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code, WIDEST, _NARROW)
         self._layout = PanelLayout(
             rows=self.pointers,
             taps=self.taps,
             tap_stride=self.tap_stride,
             depth=self.depth,
             padding=self.op.padding,
-            compact=compact,
+            small_code=small_code,
             element=element_of(self.op.dtype),
         )
         order = self._layout.order()
-        self._packed = pack_weights(self.op, self.matrix, order, self.output_stride, compact)
+        self._packed = pack_weights(self.op, self.matrix, order, self.output_stride, small_code)
         self.widest = self._packed.widest
         self._main = max(self.tile_sizes(self.most_pixels))
         self._gathers: dict[Pixels, Routine] = {}
@@ -56,8 +59,8 @@ class Convolution(TiledConvolution[core.Convolution]):
             )
         return self._tiles[pixels]
 
-    def tile_cost(self, pixels: Pixels) -> int:
-        return self._gather(pixels).instructions + self._tile(len(pixels)).instructions
+    def tile_cost(self, pixels: Pixels) -> Cost:
+        return self._gather(pixels).cost + self._tile(len(pixels)).cost
 
     def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
         streams, output = self._packed.streams, site.output

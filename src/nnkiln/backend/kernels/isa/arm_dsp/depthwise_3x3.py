@@ -5,13 +5,16 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.arm_dsp.elements import element_of
 from nnkiln.backend.kernels.isa.arm_dsp.requantizer import Requantizer, prove_requantizer
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 _BIAS, _NEXT_CHANNEL = 8, 12
 """The stack frame, after the requantizer's two constants."""
@@ -27,15 +30,13 @@ class Depthwise3x3(Kernel[core.Depthwise]):
     operator = core.Depthwise
     most_rows = 1
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op, columns = self.op, self.op.window.columns
         if op.weights.shape[1:3] != (3, 3) or columns.dilation > 1 or columns.stride > 3:
             raise Declined("it is not a 3x3 window with adjacent columns")
         if step.output.shape[2] > 2 ** (31 - _ROUND_BIT):
             raise Declined("its rows are too long")
-        if compact and len(op.weights) >= 4:
-            raise Declined("another kernel is smaller")
         requantizer = prove_requantizer(op.requantization, *op.accumulator_range())
         if requantizer is None or requantizer.width > 2:
             raise Declined("a channel's scale is a half or more")
@@ -44,8 +45,8 @@ class Depthwise3x3(Kernel[core.Depthwise]):
         self._stream = _pack(op, requantizer, row.rounds)
         self.stack_bytes = self._routine.stack_bytes
 
-    def cost(self, rows: int) -> int:
-        return self._routine.instructions
+    def cost(self, rows: int) -> Cost:
+        return self._routine.cost
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         weights = unit.constant("weights", self._stream)

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.contract import Declined, Op
 from nnkiln.backend.kernels.isa.arm_dsp.requantizer import (
@@ -21,13 +22,13 @@ from nnkiln.backend.kernels.isa.arm_dsp.requantizer import (
 from nnkiln.backend.kernels.nests.runs import Runs
 from nnkiln.backend.kernels.requantizers.linear_sum import fit_linear_sum
 from nnkiln.backend.kernels.requantizers.tabled_sum import tabled_sum
-from nnkiln.backend.kernels.unit import Routine
 from nnkiln.backend.lowering import core
 
 Repeat = Callable[[int, Callable[[], None]], None]
 
 
 class Run(Runs[Op]):
+    shrinks = True
     stack_bytes = 36
     unroll: ClassVar[int] = 8
 
@@ -37,7 +38,7 @@ class Run(Runs[Op]):
     def routine(self, count: int) -> Routine:
         asm = Thumb(*self.parameters)
         left = asm.register("left")
-        unroll = 1 if self.compact else self.unroll
+        unroll = 1 if self.small_code else self.unroll
         self.body(asm, count, lambda runs, one: asm.repeat(runs, unroll, left, one))
         return asm.finish(f"{self.op.name}_run", f"{self.op.name.title()}: {count} elements.")
 

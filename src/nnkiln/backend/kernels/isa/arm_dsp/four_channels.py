@@ -8,14 +8,16 @@ from typing import ClassVar
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.arm_dsp.elements import INT8, Element, element_of
 from nnkiln.backend.kernels.isa.arm_dsp.requantizer import Clamp, emit_program, prove_requantizer
 from nnkiln.backend.kernels.nests.loops import write_taps_inside
 from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 LANES = 4
 MOST_SUMMED = 256
@@ -27,10 +29,11 @@ _UNROLLED_TAPS = 10
 class FourChannels(Sliding[WindowOp]):
     """The loops for one output pixel. A subclass says what happens at each tap."""
 
+    shrinks = True
     takes_halfwords: ClassVar[bool] = False
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         image = step.inputs[0]
         self.channels, self.element = image.shape[3], element_of(image.dtype)
         if self.element.nbytes > 1 and not self.takes_halfwords:
@@ -96,7 +99,7 @@ class FourChannels(Sliding[WindowOp]):
         asm.access("str", word, "sp")
         with asm.loop(-(-self.channels // LANES)) as next_four:
             self.begin(asm)
-            unroll = 1 if self.compact else max(_UNROLLED_TAPS // columns.taps, 1)
+            unroll = 1 if self.small_code else max(_UNROLLED_TAPS // columns.taps, 1)
             asm.repeat(rows.taps, unroll, rows_left, one_row)
             self.end(asm, word, output)
             asm.offset(window, -4 * rows.taps)
@@ -120,6 +123,7 @@ class FourChannels(Sliding[WindowOp]):
 
 
 class Depthwise(FourChannels[core.Depthwise]):
+    shrinks = True
     name = "arm-dsp depthwise"
     operator = core.Depthwise
     parameter = ("const uint32_t *weights",)
@@ -128,7 +132,7 @@ class Depthwise(FourChannels[core.Depthwise]):
     def prepare(self) -> None:
         op = self.op
         requantizer = prove_requantizer(
-            op.requantization, *op.accumulator_range(), shared=self.compact
+            op.requantization, *op.accumulator_range(), shared=self.small_code
         )
         if requantizer is None:
             raise Declined(

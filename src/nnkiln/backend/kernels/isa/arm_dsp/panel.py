@@ -10,10 +10,10 @@ from functools import cached_property
 from itertools import groupby
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.isa.arm_dsp.elements import Element
 from nnkiln.backend.kernels.nests.convolution import Pixel
-from nnkiln.backend.kernels.unit import Routine
 
 _MOST_UNROLLED_VALUES = 80
 
@@ -28,7 +28,7 @@ class PanelLayout:
     tap_stride: int
     depth: int
     padding: int
-    compact: bool
+    small_code: bool
     element: Element
 
     def source(self, value: int) -> int:
@@ -50,7 +50,9 @@ class PanelLayout:
         """Rows whose left-over values share slots, which saves multiplying by padding."""
         small = self.rows * self.taps * self.depth <= _MOST_UNROLLED_VALUES
         return (
-            self.rows if self.rows and len(self.split[1]) % 2 and small and not self.compact else 1
+            self.rows
+            if self.rows and len(self.split[1]) % 2 and small and not self.small_code
+            else 1
         )
 
     def order(self) -> list[int]:
@@ -196,7 +198,7 @@ class _Gather:
                 asm.emit(f"{element.sign}xtb16", self.odd[index], self.odd[index], "ror #8")
             asm.store_words(self.panel, self.even + self.odd)
 
-        asm.repeat(count, 1 if self.layout.compact else 4, self.words_left, widen)
+        asm.repeat(count, 1 if self.layout.small_code else 4, self.words_left, widen)
         for row in leftmost:
             self.moved[row] += 4 * count * element.nbytes
 

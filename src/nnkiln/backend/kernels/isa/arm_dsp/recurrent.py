@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.portable import recurrent
 from nnkiln.backend.kernels.portable.routines import Meaning
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir import Array
 from nnkiln.ir.ops import recurrent as meanings
+from nnkiln.targets import Target
 
 
 def _sum_four_rows() -> Routine:
@@ -43,8 +45,8 @@ class _FourRows(recurrent.FourRows[Meaning]):
     multiple = 4
     instructions_per_product = 21 / 16
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if self.dtype != np.int8:
             raise Declined(f"its activations are {self.dtype}, not int8")
 

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from functools import cached_property
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb
 from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import (
     LANES,
     MOST_SUMMED,
@@ -18,8 +20,9 @@ from nnkiln.backend.kernels.isa.arm_dsp.four_channels import (
 from nnkiln.backend.kernels.nests.loops import Level, levels, rounds, write_nest
 from nnkiln.backend.kernels.portable import pixelwise
 from nnkiln.backend.kernels.syntax import c_type, linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 EachPixel = Callable[[Callable[[], None]], None]
 
@@ -27,8 +30,10 @@ EachPixel = Callable[[Callable[[], None]], None]
 class Total(pixelwise.Total[Op]):
     """Channels beyond the last four are left to the portable loop."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    shrinks = True
+
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.stack_bytes = 36
         self._words, self._rest = divmod(step.output.shape[3], LANES)
         if step.inputs[0].dtype != "int8" or step.output.dtype.itemsize > 4:
@@ -63,7 +68,7 @@ class Total(pixelwise.Total[Op]):
                 asm.stream("ldr", word, source, stride)
                 body()
 
-            asm.repeat(pixels, 1 if self.compact else 8, pixels_left, one)
+            asm.repeat(pixels, 1 if self.small_code else 8, pixels_left, one)
             asm.offset(source, LANES - pixels * stride)
 
         asm.repeat(self._words, 1, words_left, lambda: self.four(asm, word, output, each_pixel))
@@ -74,9 +79,9 @@ class Total(pixelwise.Total[Op]):
     def _rest_cost(self) -> int:
         return 7 * self._rest * self.step.inputs[0].shape[2]
 
-    def cost(self, rows: int) -> int:
-        words = sum(rounds(nest) * routine.instructions for nest, _, routine in self._calls(rows))
-        return words + rows * self._rest_cost
+    def cost(self, rows: int) -> Cost:
+        words = total(rounds(nest) * routine.cost for nest, _, routine in self._calls(rows))
+        return words + Cost(rows * self._rest_cost)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         lines = self.write_start()
@@ -99,8 +104,8 @@ class Sum(Total[core.Sum], pixelwise.Sum):
             asm.set(register, 0)
         each_pixel(lambda: add_lanes(asm, halves, word))
         asm.load_words(output, totals, move=False)
-        for lane, total in enumerate(totals):
-            asm.sxtah(total, total, halves[lane % 2], *["ror #16"] * (lane >= 2))
+        for lane, running in enumerate(totals):
+            asm.sxtah(running, running, halves[lane % 2], *["ror #16"] * (lane >= 2))
         asm.store_words(output, totals)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb
 from nnkiln.backend.kernels.isa.arm_dsp.weights import (
     COMPACT_GROUP,
@@ -10,7 +11,6 @@ from nnkiln.backend.kernels.isa.arm_dsp.weights import (
     WIDEST,
     PackedWeights,
 )
-from nnkiln.backend.kernels.unit import Routine
 
 _HIGH_NIBBLES = "#0xf0f0f0f0"
 MAIN_GROUPS = 12
@@ -33,7 +33,7 @@ class _Tile:
         self.widens, self.slot_bytes = widens, 2 if widens else 4 * pixels
         self.packed, self.pixels, self.tabled = packed, pixels, tabled
         crowded = (packed.centred and pixels == WIDEST) or (packed.long and pixels > 1)
-        roomy = pixels == 1 and not packed.compact and not packed.long
+        roomy = pixels == 1 and not packed.small_code and not packed.long
         self.group = 1 if crowded else 4 if roomy else COMPACT_GROUP
         """Slots for each load of weights."""
         output = f"{packed.element.c_type} *output"
@@ -56,7 +56,9 @@ class _Tile:
         self.end = asm.alias("end", self.inputs[0])
 
         fields = ["panel", "output", *["table"] * tabled, "end", "limit"]
-        fields += ["stride"] * packed.compact + [f"constant{n}" for n in range(4 * packed.uniform)]
+        fields += ["stride"] * packed.small_code + [
+            f"constant{n}" for n in range(4 * packed.uniform)
+        ]
         fields += [f"carry{pixel}" for pixel in range(pixels * packed.carried)]
         self.frame = {name: 4 * index for index, name in enumerate(fields)}
 
@@ -76,7 +78,9 @@ class _Tile:
             self._requantize()
             self._store(next_pair)
         size = (
-            "" if packed.compact else f", {2 * packed.slots} inputs and {packed.channels} channels"
+            ""
+            if packed.small_code
+            else f", {2 * packed.slots} inputs and {packed.channels} channels"
         )
         layout = (
             "A weight halfword holds even + 256 * odd: the raw word gives a mixed sum and its low "
@@ -94,7 +98,7 @@ class _Tile:
     def _shape(self, most_groups: int) -> tuple[int, int, int]:
         """Slots before the loop, slots in it, and its rounds. The first slot takes the biases."""
         slots, group = self.packed.slots, self.group
-        if self.packed.compact:
+        if self.packed.small_code:
             return 0, group, slots // group
         if slots <= most_groups * group and not self.packed.carried:
             return slots, 0, 0
@@ -108,7 +112,7 @@ class _Tile:
     def _enter(self, panel_bytes: int) -> None:
         asm, packed = self.asm, self.packed
         asm.frame(4 * len(self.frame))
-        if packed.compact:
+        if packed.small_code:
             channels, slots, stride = self.inputs[:3]
             asm.load_words(self.weights, [channels, slots, stride])
             asm.access("str", stride, "sp", self.frame["stride"])
@@ -283,15 +287,15 @@ class _Tile:
         asm.load_words("sp", self._pointers, move=False)
         for value in self.even + self.odd if self.tabled else ():
             asm.ldrb(value, f"[{asm.arguments[3]}, {value}]")
-        if packed.compact and self.pixels > 1:
+        if packed.small_code and self.pixels > 1:
             stride, place = map(asm.alias, ("stride", "place"), self.inputs[1:])
             asm.access("ldr", stride, "sp", self.frame["stride"])
 
         def store(sums: list[Register], back: int, first: int) -> None:
-            if packed.compact and self.pixels > 1:
+            if packed.small_code and self.pixels > 1:
                 asm.offset(place, -back, self.output)
             for pixel in range(first, self.pixels):
-                if packed.compact and pixel:
+                if packed.small_code and pixel:
                     asm.emit(write, sums[pixel], f"[{place}, {stride}, lsl #{pixel - 1}]")
                 else:
                     asm.access(write, sums[pixel], self.output, pixel * packed.pixel_stride - back)

@@ -48,7 +48,7 @@ class PackedWeights:
     lanes: tuple[Requantizer, Requantizer]
     uniform: bool
     """All pairs share their requantizers' constants, which end the header."""
-    compact: bool
+    small_code: bool
     """The header starts with the sizes, so that layers of all sizes share one routine."""
     centred: bool
     """The weights have a zero point. Its negation, twice in a word, precedes the biases."""
@@ -68,14 +68,14 @@ def pack_weights(
     matrix: Array,
     order: list[int],
     pixel_stride: int,
-    compact: bool,
+    small_code: bool,
     may_mend: bool = True,
 ) -> PackedWeights:
     """`matrix` has a row for each channel, and `order` picks its columns for the panel's slots."""
     element, centred, nibbles = element_of(op.dtype), op.weight_zero_point != 0, op.weight_bits == 4
     if nibbles and centred:
         raise Declined("its 4-bit weights have a zero point")
-    if compact or nibbles:
+    if small_code or nibbles:
         order = order + [-1] * (-len(order) % (2 * COMPACT_GROUP))
     count, slots = len(matrix) // op.groups, len(order) // 2
     # With an odd count, the last channel stands in for the one that is missing.
@@ -87,18 +87,18 @@ def pack_weights(
 
     misfits = even + 256 * odd < -(2**15)
     gain = 16 if nibbles else 1
-    first = _lane(op, pairs[:, 0], gain, compact)
-    second = _lane(op, pairs[:, 1], 256, compact) if op.plain else None
+    first = _lane(op, pairs[:, 0], gain, small_code)
+    second = _lane(op, pairs[:, 1], 256, small_code) if op.plain else None
     extra = _CARRY_COST * (second is None)
     extra += misfits.any() * (_MENDING_COST + _MEND_COST * misfits.sum() / len(pairs))
-    possible = not compact and (may_mend or not misfits.any())
+    possible = not small_code and (may_mend or not misfits.any())
     mixed = op.plain and bool(not extra or (possible and extra < slots < 2**15))
     carried, fixed_up = mixed and second is None, mixed and bool(misfits.any())
     if carried or not mixed:
-        second = _lane(op, pairs[:, 1], gain, compact)
+        second = _lane(op, pairs[:, 1], gain, small_code)
     if long := first is None or second is None:
-        first, second = (_lane(op, channels, gain, compact, long=True) for channels in pairs.T)
-        compact = False
+        first, second = (_lane(op, channels, gain, small_code, long=True) for channels in pairs.T)
+        small_code = False
     if first is None or second is None:
         raise Declined("its scale is so large that accumulators overflow when they are rescaled")
 
@@ -130,7 +130,7 @@ def pack_weights(
     ]
     pixel_stride *= element.nbytes
     sizes = [(count + count % 2) * element.nbytes, slots, pixel_stride]
-    header = sizes * compact + constants[0].tolist() * uniform
+    header = sizes * small_code + constants[0].tolist() * uniform
     share = len(pairs) // op.groups
     groups = [
         np.concatenate([np.array(header, np.int64), *records[start : start + share]])
@@ -149,7 +149,7 @@ def pack_weights(
         fixed_up=fixed_up,
         lanes=(first, second),
         uniform=uniform,
-        compact=compact,
+        small_code=small_code,
         centred=centred,
         nibbles=nibbles,
         long=long,
@@ -169,11 +169,11 @@ def _mends(misfits: Array) -> Array:
 
 
 def _lane(
-    op: core.Convolution, channels: Array, gain: int, compact: bool, long: bool = False
+    op: core.Convolution, channels: Array, gain: int, small_code: bool, long: bool = False
 ) -> Requantizer | None:
     low, high = (end[channels] for end in op.accumulator_range())
     if op.requantization.per_channel:
         requantization = op.requantization.select(channels.tolist())
-        return prove_requantizer(requantization, low, high, gain, compact, long)
+        return prove_requantizer(requantization, low, high, gain, small_code, long)
     low, high = low.min(keepdims=True), high.max(keepdims=True)
-    return prove_requantizer(op.requantization, low, high, gain, compact, long)
+    return prove_requantizer(op.requantization, low, high, gain, small_code, long)

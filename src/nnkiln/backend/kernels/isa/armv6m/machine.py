@@ -177,6 +177,9 @@ class Armv6m(Arm):
         self._written += distance >= _BRANCH_REACH
         self.arrive(done)
 
+    def _physical_names(self) -> dict[Register, str]:
+        return {name: _NAMES[number] for name, number in self._numbers.items()}
+
     def _carriers(self) -> dict[str, str]:
         """Each high register that must be saved, and the low one that takes it to the stack."""
         return {_NAMES[high]: _NAMES[4 + n] for n, high in enumerate(self._high[1:])}
@@ -190,7 +193,7 @@ class Armv6m(Arm):
     def _enter(self) -> None:
         # GCC starts assembly for this core in the older syntax.
         self._line(".syntax unified")
-        self._name_registers(_NAMES)
+        self._name_registers()
         self._push(self._saved())
         if carriers := self._carriers():
             for high, low in carriers.items():

@@ -99,7 +99,7 @@ class Armv7m(Arm):
         self.emit("bne", top)
 
     def _enter(self) -> None:
-        self._name_registers(self.physical)
+        self._name_registers()
         self._push(self._saved())
         self.offset("sp", -self._frame_bytes)
 

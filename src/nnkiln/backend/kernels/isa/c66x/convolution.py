@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.dot_products import DotProducts, for_ti
 from nnkiln.backend.kernels.portable.arithmetic import requantized
 from nnkiln.backend.kernels.syntax import (
@@ -22,6 +23,7 @@ from nnkiln.backend.kernels.syntax import (
 )
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 _DOUBLE_WORD = 8
 """The widest load. Two can issue in a cycle only if they are aligned."""
@@ -70,8 +72,8 @@ class Depthwise(Kernel[core.Depthwise]):
     stack_bytes = 64
     most_rows = 1
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self._channels = step.output.shape[3]
         self._weights = self.op.centred_weights.reshape(self._channels, -1).T
         if self.op.dtype.itemsize > 1 or len(self._weights) > _MOST_TAPS:
@@ -80,9 +82,9 @@ class Depthwise(Kernel[core.Depthwise]):
             self._weights = self._weights.astype(np.int8)
         self.scratch_bytes = 4 * self._channels
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         each = len(self._weights) * (20 + 2 * self._channels) + 30 * self._channels
-        return rows * self.step.output.shape[2] * each
+        return Cost(rows * self.step.output.shape[2] * each)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, image, output, channels = self.op, self.step.inputs[0], self.step.output, self._channels

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Operand, Register
+from nnkiln.backend.kernels.assembly.records import Instruction
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb
-from nnkiln.backend.kernels.unit import Routine
 
 VECTOR_BYTES = 16
 VECTORS = 8
@@ -55,8 +56,6 @@ class Helium(Thumb):
         super().__init__(*parameters)
         self._vectors: dict[Register, str] = {}
         self._vectors_taken = 0
-        self._block = (0, _MOST_MASKED)
-        """The line of the last VPST, and how many instructions it governs."""
 
     def pinned(self, name: str, number: int) -> Register:
         """Name one particular register. Those below it are no longer handed out."""
@@ -115,13 +114,13 @@ class Helium(Thumb):
         if not when:
             self.emit(mnemonic, *operands)
             return
-        line, count = self._block
-        if count == _MOST_MASKED or len(self._lines) != line + 1 + count:
-            line, count = len(self._lines), 0
-            self.emit("vpst")
+        items = self._block.items
+        for governed in range(1, min(_MOST_MASKED, len(items))):
+            if items[-1 - governed] == Instruction("vps" + "t" * governed, ()):
+                items[-1 - governed] = Instruction("vpst" + "t" * governed, ())
+                break
         else:
-            self._lines[line] = self._lines[line].replace("vpst", "vpstt")
-        self._block = (line, count + 1)
+            self.emit("vpst")
         self.emit(mnemonic.replace(".", "t."), *operands)
 
     # Loops.
@@ -157,9 +156,11 @@ class Helium(Thumb):
     # Entry and exit.
 
     def finish(self, stem: str, summary: str) -> Routine:
-        floats = any(".f32" in line for line in self._lines)
-        routine = super().finish(stem, summary)
-        return replace(routine, text=_NEEDS_FLOATS + routine.text) if floats else routine
+        floats = any(".f32" in each.mnemonic for each in self._body.instructions())
+        return replace(super().finish(stem, summary), guard=_NEEDS_FLOATS * floats)
+
+    def _physical_names(self) -> dict[Register, str]:
+        return super()._physical_names() | self._vectors
 
     def _saved_vectors(self) -> list[str]:
         last = 2 * self._vectors_taken - 1
@@ -170,7 +171,7 @@ class Helium(Thumb):
         return super()._saved_bytes() + VECTOR_BYTES * vectors
 
     def _enter(self) -> None:
-        names = {name: self.physical[n] for name, n in self._numbers.items()} | self._vectors
+        names = self._physical_names()
         self._directives([f"{name} .req {physical}" for name, physical in names.items()])
         self.emit("push", f"{{{', '.join(self._saved())}}}")
         for registers in self._saved_vectors():

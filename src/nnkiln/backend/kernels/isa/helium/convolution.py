@@ -6,15 +6,18 @@ from abc import abstractmethod
 from functools import cached_property
 from itertools import accumulate, pairwise
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.isa.helium import float_tile
 from nnkiln.backend.kernels.isa.helium.im2col import Panel, gather_routine
 from nnkiln.backend.kernels.isa.helium.tile import Products, Section, split_channels, tile_routine
 from nnkiln.backend.kernels.nests.convolution import Op, Pixels, Site, TiledConvolution
 from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 _NARROW = 5
 """In rows of up to this many pixels, tiles may span rows. Each tile then has its own gather."""
@@ -26,8 +29,8 @@ _MAIN_UNROLL, _TAIL_UNROLL = 12, 3
 class Sectioned(TiledConvolution[Op]):
     """A tile is a routine for each section of the output channels."""
 
-    def __init__(self, step: core.Step, compact: bool, tallest: int) -> None:
-        super().__init__(step, compact, tallest, _NARROW)
+    def __init__(self, step: core.Step, target: Target, small_code: bool, tallest: int) -> None:
+        super().__init__(step, target, small_code, tallest, _NARROW)
         dtype = step.output.dtype
         self.scratch_type = "float" if dtype.kind == "f" else f"{dtype.name}_t"
         self._panel = Panel(
@@ -59,7 +62,7 @@ class Sectioned(TiledConvolution[Op]):
 
     def _gather(self, pixels: Pixels) -> Routine:
         if pixels not in self._gathers:
-            self._gathers[pixels] = gather_routine(self._panel, pixels, self.compact)
+            self._gathers[pixels] = gather_routine(self._panel, pixels, self.small_code)
         return self._gathers[pixels]
 
     def _tile(self, pixels: int) -> list[Routine]:
@@ -67,9 +70,9 @@ class Sectioned(TiledConvolution[Op]):
             self._tiles[pixels] = [self.routine(section, pixels) for section in self.sections]
         return self._tiles[pixels]
 
-    def tile_cost(self, pixels: Pixels) -> int:
-        gather = 0 if self.flat else self._gather(pixels).instructions
-        return gather + sum(tile.instructions for tile in self._tile(len(pixels)))
+    def tile_cost(self, pixels: Pixels) -> Cost:
+        gather = Cost() if self.flat else self._gather(pixels).cost
+        return gather + total(tile.cost for tile in self._tile(len(pixels)))
 
     def overlap_offset(self, rows: int) -> int | None:
         """A tile reads its pixels again for each round, so its results must end before them."""
@@ -96,8 +99,8 @@ class Convolution(Sectioned[core.Convolution]):
     name = "helium conv"
     operator = core.Convolution
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact, _WIDEST)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code, _WIDEST)
 
     def prepare(self) -> tuple[int, int]:
         self._products = Products.of(self.op)
@@ -111,7 +114,7 @@ class Convolution(Sectioned[core.Convolution]):
         unroll = _MAIN_UNROLL if main else _TAIL_UNROLL
         if self.most_pixels == 1:
             unroll = min(unroll, 3)
-        unroll = 1 if self.compact else unroll
+        unroll = 1 if self.small_code else unroll
         return tile_routine(self._products, section, pixels, self.pitches, unroll)
 
     def pack(self, section: Section) -> Array:
@@ -122,8 +125,8 @@ class FloatConvolution(Sectioned[core.FloatConvolution]):
     name = "helium float conv"
     operator = core.FloatConvolution
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact, float_tile.FLOAT_PIXELS)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code, float_tile.FLOAT_PIXELS)
 
     def prepare(self) -> tuple[int, int]:
         if self.op.weight_bits < 8:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.isa.helium.assembler import (
     VECTOR_BYTES,
     WORD_LANES,
@@ -14,7 +15,6 @@ from nnkiln.backend.kernels.isa.helium.assembler import (
 )
 from nnkiln.backend.kernels.isa.helium.requantizer import clamp, octets
 from nnkiln.backend.kernels.isa.helium.tile import Section
-from nnkiln.backend.kernels.unit import Routine
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
 

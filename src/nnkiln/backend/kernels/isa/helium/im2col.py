@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Cursor, Helium
 from nnkiln.backend.kernels.nests.convolution import Pixel, Pixels
 from nnkiln.backend.kernels.syntax import c_type
-from nnkiln.backend.kernels.unit import Routine
 
 _UNROLLED_VECTORS = 8
 _UNROLLED_ROWS_VECTORS = 24
@@ -67,12 +67,12 @@ def _pieces(panel: Panel, index: int, pixel: Pixel) -> list[_Piece]:
 
 
 class _Gather:
-    def __init__(self, panel: Panel, compact: bool) -> None:
+    def __init__(self, panel: Panel, small_code: bool) -> None:
         kind = c_type(panel.dtype)
         self.asm = Helium(f"const {kind} *const *window", "int32_t offset", "void *panel")
         self.source, self.spare = self.asm.register("source"), self.asm.register("spare")
         self.value, self.padding = self.asm.vector("value"), self.asm.vector("padding")
-        self.most_unrolled = 2 if compact else _UNROLLED_VECTORS
+        self.most_unrolled = 2 if small_code else _UNROLLED_VECTORS
         self.masked_bytes = 0
 
     def mask(self, nbytes: int) -> None:
@@ -107,8 +107,8 @@ class _Gather:
             asm.masked("vstrb.8", vector, destination, when=short)
 
 
-def gather_routine(panel: Panel, pixels: Pixels, compact: bool) -> Routine:
-    gather = _Gather(panel, compact)
+def gather_routine(panel: Panel, pixels: Pixels, small_code: bool) -> Routine:
+    gather = _Gather(panel, small_code)
     asm = gather.asm
     window, offset, destination = asm.arguments
     pieces = [piece for pair in enumerate(pixels) for piece in _pieces(panel, *pair)]
@@ -133,7 +133,7 @@ def gather_routine(panel: Panel, pixels: Pixels, compact: bool) -> Routine:
         cursor.position -= panel.row_bytes
 
     vectors = panel.rows * sum(-(-piece.nbytes // VECTOR_BYTES) for piece in pieces)
-    if panel.rows == 1 or (vectors <= _UNROLLED_ROWS_VECTORS and not compact):
+    if panel.rows == 1 or (vectors <= _UNROLLED_ROWS_VECTORS and not small_code):
         for index in range(panel.rows):
             one_row(index)
     else:

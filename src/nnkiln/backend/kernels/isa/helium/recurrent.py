@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Helium
 from nnkiln.backend.kernels.portable import recurrent
 from nnkiln.backend.kernels.portable.routines import Meaning
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir import Array
 from nnkiln.ir.ops import recurrent as meanings
+from nnkiln.targets import Target
 
 _LANES = 8
 
@@ -44,8 +46,8 @@ class _FourRows(recurrent.FourRows[Meaning]):
     multiple = _LANES
     instructions_per_product = 10 / 32
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if self.dtype.kind == "f":
             raise Declined("its activations are floats")
 

@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Cursor, Helium, load, store
 from nnkiln.backend.kernels.isa.helium.pools import greater
 from nnkiln.backend.kernels.nests.loops import Level, levels, rounds, write_nest
 from nnkiln.backend.kernels.portable import pixelwise
 from nnkiln.backend.kernels.syntax import c_type, linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 _MOST_VECTORS = 3
 """With one more for the values, none needs saving."""
@@ -20,8 +23,8 @@ _MOST_VECTORS = 3
 class Total(pixelwise.Total[Op]):
     """Holds a few vectors of totals while it runs along the pixels."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if step.output.dtype.itemsize > 4:
             raise Declined("its totals have 64 bits")
         self.stack_bytes = self._plan(step.rows)[1].stack_bytes
@@ -72,9 +75,9 @@ class Total(pixelwise.Total[Op]):
         summary = f"Fold {inner.count} pixels of {channels} channels into the totals."
         return outer, asm.finish(f"{self.op.name}_pixels", summary)
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         nest, routine = self._plan(rows)
-        return rounds(nest) * routine.instructions
+        return rounds(nest) * routine.cost
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         nest, routine = self._plan(rows)

@@ -5,13 +5,16 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable
 
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Kernel, Op, streaming_overlap_offset
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Helium, load, store
 from nnkiln.backend.kernels.nests.loops import Level, levels, operand_names, rounds, write_nest
 from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 _SHORTEST_RUN = 3
 
@@ -23,8 +26,8 @@ class Run(Kernel[Op]):
     broadcasts = False
     """Whether an input may stay on one element for a whole run."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.views = [*step.inputs, step.output]
         nest = levels(self.views, step.rows)
         if not nest or nest[-1].count < _SHORTEST_RUN:
@@ -77,9 +80,9 @@ class Run(Kernel[Op]):
         summary = f"{self.op.name.title()}: {outer.count} x {count} elements."
         return nest, asm.finish(f"{self.op.name}_run", summary)
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         nest, routine = self._plan(rows)
-        return rounds(nest) * routine.instructions
+        return rounds(nest) * routine.cost
 
     def overlap_offset(self, rows: int) -> int | None:
         elements = rows * self.step.output.size // (self.step.batches * self.step.rows)

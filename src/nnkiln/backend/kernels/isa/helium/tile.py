@@ -13,6 +13,7 @@ from itertools import product
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium.assembler import (
     VECTOR_BYTES,
@@ -30,7 +31,6 @@ from nnkiln.backend.kernels.isa.helium.requantizer import (
 )
 from nnkiln.backend.kernels.requantizers.staircase import real_scales
 from nnkiln.backend.kernels.syntax import c_type
-from nnkiln.backend.kernels.unit import Routine
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
 from nnkiln.ir.ops.requantization import Rounding

@@ -8,13 +8,16 @@ from functools import partial
 from typing import ClassVar
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Cursor, Helium, load, store
 from nnkiln.backend.kernels.nests.loops import TileRun
 from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
 from nnkiln.backend.kernels.syntax import c_type, linear
-from nnkiln.backend.kernels.unit import Routine, Unit
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 Tap = Callable[[Register], None]
 """Loads one tap's values into a vector."""
@@ -31,10 +34,11 @@ class Lanes(Sliding[WindowOp]):
     fewer than one, loads and stores are masked.
     """
 
+    shrinks = True
     reads_padding: ClassVar[bool] = False
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         image, window = step.inputs[0], self.op.window
         self.channels, self.dtype = image.shape[3], image.dtype
         if self.dtype.name not in ("int8", "uint8", "int16", "float32"):
@@ -43,7 +47,7 @@ class Lanes(Sliding[WindowOp]):
         if window.columns.taps > _MOST_COLUMNS:
             raise Declined(f"its window is more than {_MOST_COLUMNS} columns wide")
 
-        most_taps = 2 if compact else _UNROLLED_TAPS
+        most_taps = 2 if small_code else _UNROLLED_TAPS
         self.rows_together = min(max(most_taps // window.columns.taps, 1), window.rows.taps)
         """In one round of the loop over a window's rows."""
         self.lanes = self.prepare()
@@ -153,8 +157,8 @@ class Lanes(Sliding[WindowOp]):
             f"{self.op.name.replace('_', ' ')}, with {len(inside)} columns inside the input.",
         )
 
-    def cost(self, rows: int) -> int:
-        return sum(routine.instructions for _, routine in self.routines)
+    def cost(self, rows: int) -> Cost:
+        return total(routine.cost for _, routine in self.routines)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         columns, lines = self.op.window.columns, []

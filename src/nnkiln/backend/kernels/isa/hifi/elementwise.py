@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 
 from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hifi.library import (
     CALL_COST,
     LibraryKernel,
@@ -17,22 +18,23 @@ from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops import Requantization
+from nnkiln.targets import Target
 
 
 class _Binary(LibraryKernel[Op]):
     """One call for each run that is dense in all three operands."""
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if any(set(self._nest(rows)[-1].strides) != {1} for rows in (1, step.rows)):
             raise Declined("xa_nnlib's kernel takes operands whose channels are all adjacent")
 
     @abstractmethod
     def compute(self, unit: Unit, a: str, b: str, output: str, count: int) -> list[str]: ...
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         *outer, run = self._nest(rows)
-        return rounds(outer) * (CALL_COST + 4 * run.count)
+        return Cost(rounds(outer) * (CALL_COST + 4 * run.count))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         *outer, run = self._nest(rows)
@@ -54,8 +56,8 @@ def _result(scale: Requantization) -> tuple[int, ...]:
 class Add(_Binary[core.Add]):
     operator = core.Add
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         arithmetic = self.op.arithmetic
         check_rounding(arithmetic.requantization)
         check_shifts((*arithmetic.shifts, *arithmetic.requantization.shifts), 0)
@@ -75,8 +77,8 @@ class Add(_Binary[core.Add]):
 class Multiply(_Binary[core.Multiply]):
     operator = core.Multiply
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         check_rounding(self.op.requantization)
         check_shifts(self.op.requantization.shifts, 15)  # Beyond that, a product overflows.
 

@@ -7,6 +7,7 @@ from itertools import accumulate
 from typing import NamedTuple, TypeVar
 
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hifi.library import (
     ALIGNMENT,
     CALL_COST,
@@ -18,6 +19,7 @@ from nnkiln.backend.kernels.syntax import block, counter, function, linear, loop
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step, Windowed
 from nnkiln.backend.lowering.views import View
+from nnkiln.targets import Target
 
 Op = TypeVar("Op", bound=Windowed, covariant=True)
 
@@ -55,8 +57,10 @@ def aligned(size: int, multiple: int = ALIGNMENT) -> int:
 class StagedKernel(LibraryKernel[Op]):
     """A window's rows are always copied: they may lie in a ring, or be padding."""
 
-    def __init__(self, step: Step, compact: bool, clamp: tuple[int, int]) -> None:
-        super().__init__(step, compact)
+    def __init__(
+        self, step: Step, target: Target, small_code: bool, clamp: tuple[int, int]
+    ) -> None:
+        super().__init__(step, target, small_code)
         self.vertical, self.columns = self.op.window.rows, self.op.window.columns
         if any(axis.span > axis.taps for axis in (self.vertical, self.columns)):
             raise Declined("xa_nnlib's kernel has no dilation")
@@ -92,13 +96,13 @@ class StagedKernel(LibraryKernel[Op]):
         """Strides, padding and the output's size, in the order that most functions take them."""
         return self.columns.stride, self.y_stride, self.columns.before, 0, rows, self.output_width
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         """The library walks a window's columns, and refills a buffer for each."""
         taps = self.vertical.taps * self.columns.taps
         products = self.step.macs // self.step.output.size or taps
         work = rows * self.output_width * self.channels * (products // 4 + 4)
         walks = self.output_width if self.op.vertical else 1
-        return CALL_COST * (2 + walks) + work + self._scratch(rows).end // 4
+        return Cost(CALL_COST * (2 + walks) + work + self._scratch(rows).end // 4)
 
     def start_up(self, unit: Unit, band: int) -> list[str]:
         lines = []

@@ -9,6 +9,7 @@ from nnkiln.backend.kernels.syntax import indented, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir.ops.requantization import Requantization, Rounding
+from nnkiln.targets import Target
 
 ALIGNMENT = 8
 """The library demands it of scratch, and is faster if other operands have it."""
@@ -122,8 +123,8 @@ class LibraryKernel(Kernel[Op]):
         " is more than was planned. A status of -1 means that it refused a call."
     )
 
-    def __init__(self, step: Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         for view in (*step.inputs, step.output):
             if view.dtype.name != "int8":
                 raise Declined(f"xa_nnlib is called only for int8, and this is {view.dtype.name}")

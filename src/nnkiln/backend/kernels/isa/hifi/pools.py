@@ -10,6 +10,7 @@ from nnkiln.backend.kernels.isa.hifi.library import CHANNELS_LAST, INT8, call, i
 from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 _MOST_ROWS, _MOST_TAPS = 127, 1024
 """Up to these, the library sums in 16 bits and has a reciprocal that gives exact averages."""
@@ -18,10 +19,10 @@ _MOST_ROWS, _MOST_TAPS = 127, 1024
 class _Pool(StagedKernel[core.Pool]):
     stem: ClassVar[str]
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         op = step.op
         assert isinstance(op, core.Pool)
-        super().__init__(step, compact, (op.minimum, op.maximum))
+        super().__init__(step, target, small_code, (op.minimum, op.maximum))
         if self.columns.taps > self.width:
             raise Declined("xa_nnlib takes no pool that is wider than its input")
         if self.depth == 1:
@@ -51,8 +52,8 @@ class MaxPool(_Pool):
 class AveragePool(_Pool):
     operator, stem = core.AveragePool, "avgpool"
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if self.vertical.taps > _MOST_ROWS or self.vertical.taps * self.columns.taps > _MOST_TAPS:
             raise Declined(f"xa_nnlib is called for up to {_MOST_ROWS} rows and {_MOST_TAPS} taps")
         if self.vertical.padded:

@@ -5,8 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 _INT8_ONLY = "xa_nnlib is called only for int8, and this is float32"
 _REASONS: dict[type[core.CoreOperator], str] = {
@@ -25,10 +27,10 @@ def _refusal(kind: type[core.CoreOperator], reason: str) -> type[Kernel[Any]]:
     class Refusal(Kernel[Any]):
         operator = kind
 
-        def __init__(self, step: core.Step, compact: bool) -> None:
+        def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
             raise Declined(reason)
 
-        def cost(self, rows: int) -> int:
+        def cost(self, rows: int) -> Cost:
             raise AssertionError(reason)
 
         def write(self, unit: Unit, rows: int) -> list[str]:

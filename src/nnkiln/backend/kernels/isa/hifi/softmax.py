@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hifi.input_packing import aligned
 from nnkiln.backend.kernels.isa.hifi.library import (
     ASYMMETRIC,
@@ -17,6 +18,7 @@ from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import ops
+from nnkiln.targets import Target
 
 _MOST_CLASSES = 4095
 """With more, the sum of their exponentials can overflow."""
@@ -25,8 +27,8 @@ _MOST_CLASSES = 4095
 class Softmax(LibraryKernel[core.Softmax]):
     operator = core.Softmax
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         meaning, self._classes = step.node.op, step.output.shape[-1]
         assert isinstance(meaning, ops.Softmax)
         if not 0 <= meaning.shift <= 31:
@@ -36,8 +38,10 @@ class Softmax(LibraryKernel[core.Softmax]):
         self._scale = (-meaning.radius, meaning.shift, meaning.multiplier)
         self.scratch_bytes = aligned(4 * self._classes)
 
-    def cost(self, rows: int) -> int:
-        return rounds(levels([self.step.output], rows, skip=1)) * (CALL_COST + 30 * self._classes)
+    def cost(self, rows: int) -> Cost:
+        return Cost(
+            rounds(levels([self.step.output], rows, skip=1)) * (CALL_COST + 30 * self._classes)
+        )
 
     def start_up(self, unit: Unit, band: int) -> list[str]:
         query = invocation(unit, "get_softmax_scratch_size", ASYMMETRIC, ASYMMETRIC, self._classes)

@@ -21,17 +21,18 @@ from nnkiln.backend.kernels.isa.hifi.library import (
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 _STANDARD_STATE, _DEPTHWISE_STATE = 61, 32
 """The bytes of the library's own record, with what it allows for alignment."""
 
 
 class _Weighted(StagedKernel[core.Weighted]):
-    def __init__(self, step: core.Step, compact: bool) -> None:
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         op = step.op
         assert isinstance(op, core.Weighted)
         scale = op.requantization
-        super().__init__(step, compact, (scale.minimum, scale.maximum))
+        super().__init__(step, target, small_code, (scale.minimum, scale.maximum))
         if not op.plain:
             raise Declined("xa_nnlib takes 8-bit weights whose zero point is 0")
         check_rounding(scale)
@@ -86,8 +87,8 @@ class MultipliedDepthwise(Depthwise):
 
     operator = core.Convolution
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if self.op.weights.shape[3] > 1:
             raise Declined("xa_nnlib's kernel has no groups of channels")
 
@@ -95,8 +96,8 @@ class MultipliedDepthwise(Depthwise):
 class Convolution(_Weighted):
     operator = core.Convolution
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         if self.op.weights.shape[3] != self.depth:
             raise Declined("xa_nnlib's kernel has no groups of channels")
 

@@ -12,6 +12,7 @@ from nnkiln.backend.kernels.syntax import function, wrapped
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir import Array
+from nnkiln.targets import Target
 
 VECTOR = 128
 LANES = 32
@@ -28,9 +29,9 @@ class HvxKernel(Kernel[Op]):
     scratch_type = "uint8_t"
     stack_bytes = 512 + 48 * VECTOR
 
-    def __init__(self, step: Step, compact: bool) -> None:
+    def __init__(self, step: Step, target: Target, small_code: bool) -> None:
         self.name = f"hvx {step.op.name.replace('_', ' ')}"
-        super().__init__(step, compact)
+        super().__init__(step, target, small_code)
 
 
 def require_bytes(*dtypes: np.dtype[Any]) -> None:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hvx.base import (
     CALL_PACKETS,
     LANES,
@@ -31,6 +32,7 @@ from nnkiln.backend.kernels.syntax import counter, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array, Shape
+from nnkiln.targets import Target
 
 _RAISE = 128
 
@@ -38,8 +40,8 @@ _RAISE = 128
 class Convolution(HvxKernel[core.Convolution]):
     operator = core.Convolution
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         op = self.op
         require_bytes(op.dtype)
         self._requantizer = Requantizer(op.requantization, op.dtype)
@@ -81,7 +83,7 @@ class Convolution(HvxKernel[core.Convolution]):
         """A band has been gathered before any of it is written."""
         return 0 if self.op.groups == 1 else None
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         pixels = self._pixels(rows)
 
         def block(channels: int) -> int:
@@ -92,7 +94,7 @@ class Convolution(HvxKernel[core.Convolution]):
 
         sums = -(-pixels // SUMMED) * (24 + 12 * self._runs * vectors_in(self._run_bytes))
         blocks = self._whole * block(VECTOR) + (block(self._rest) if self._rest else 0)
-        return self.op.groups * (self._panel(rows).cost + CALL_PACKETS + sums + blocks)
+        return Cost(self.op.groups * (self._panel(rows).cost + CALL_PACKETS + sums + blocks))
 
     @cached_property
     def _packed(self) -> Array:

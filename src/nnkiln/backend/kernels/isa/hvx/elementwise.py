@@ -7,6 +7,7 @@ from abc import abstractmethod
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hvx.base import (
     CALL_PACKETS,
     HvxKernel,
@@ -23,13 +24,14 @@ from nnkiln.backend.kernels.syntax import block, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import ops
+from nnkiln.targets import Target
 
 _SHORTEST_RUN = 4
 
 
 class Bytewise(HvxKernel[Op]):
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.views = [*step.inputs, step.output]
         nest = levels(self.views, step.rows)
         if not nest or nest[-1].count < _SHORTEST_RUN or set(nest[-1].strides) != {1}:
@@ -44,10 +46,10 @@ class Bytewise(HvxKernel[Op]):
 class Copy(Bytewise[core.Copy]):
     operator = core.Copy
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         nest, count = self.runs(rows)
         runs = nest.pop().count if nest else 1
-        return rounds(nest) * copy_cost(count * self.step.output.dtype.itemsize, runs, False)
+        return Cost(rounds(nest) * copy_cost(count * self.step.output.dtype.itemsize, runs, False))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         (nest, count), size = self.runs(rows), self.step.output.dtype.itemsize
@@ -79,9 +81,9 @@ class Mapped(Bytewise[Op]):
     def overlap_offset(self, rows: int) -> int:
         return 0
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         nest, count = self.runs(rows)
-        return rounds(nest) * (2 * CALL_PACKETS + vectors_in(count) * self.packets)
+        return Cost(rounds(nest) * (2 * CALL_PACKETS + vectors_in(count) * self.packets))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         (nest, count), names = self.runs(rows), operand_names(self.step)
@@ -111,9 +113,9 @@ class Lookup(Mapped[core.Lookup]):
     operator = core.Lookup
     packets = 16
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         require_bytes(step.output.dtype)
-        super().__init__(step, compact)
+        super().__init__(step, target, small_code)
 
     def arguments(self, unit: Unit) -> dict[str, object]:
         table = unit.constant("table", self.op.table, self.alignment)
@@ -178,8 +180,8 @@ class Sum(Mapped[Op]):
 class Add(Sum[core.Add]):
     operator = core.Add
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.take(self.op.arithmetic, self.op.zero_points)
 
 
@@ -188,12 +190,12 @@ class UnsignedAdd(Sum[core.Formula]):
 
     operator = core.Formula
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         layer = step.node.op
         unsigned = all(view.dtype == np.uint8 for view in (*step.inputs, step.output))
         if not (isinstance(layer, ops.Add | ops.Sub) and layer.arithmetic and unsigned):
             raise Declined("HVX has no kernel for this function")
-        super().__init__(step, compact)
+        super().__init__(step, target, small_code)
         self.take(layer.arithmetic, tuple(tensor.zero_point for tensor in step.node.inputs))
 
 

@@ -7,6 +7,7 @@ from abc import abstractmethod
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hvx.base import (
     CALL_PACKETS,
     HvxKernel,
@@ -20,11 +21,12 @@ from nnkiln.backend.kernels.nests.loops import levels
 from nnkiln.backend.kernels.syntax import block
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
 
 
 class Total(HvxKernel[Op]):
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.dtype = step.inputs[0].dtype
         require_bytes(self.dtype)
         if step.output.dtype == np.int64:
@@ -36,9 +38,9 @@ class Total(HvxKernel[Op]):
     def parts(self) -> tuple[list[str], list[str], list[str]]:
         """What starts the totals of `part` channels, folds in the vector `x`, and stores them."""
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         _, _, width, depth = self.step.inputs[0].shape
-        return CALL_PACKETS + vectors_in(depth) * (40 + 6 * rows * width)
+        return Cost(CALL_PACKETS + vectors_in(depth) * (40 + 6 * rows * width))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         image, (start, fold, finish) = self.step.inputs[0], self.parts()

@@ -9,6 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hvx.base import (
     CALL_PACKETS,
     LANES,
@@ -37,6 +38,7 @@ from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
 from nnkiln.ir.ops import Axis
+from nnkiln.targets import Target
 
 Op = TypeVar("Op", bound=core.Windowed, covariant=True)
 
@@ -51,19 +53,20 @@ class Channelwise(HvxKernel[Op]):
     One call computes one phase of every span, so each lane keeps its channel.
     """
 
+    shrinks = True
     narrower: Narrower
     packets: int
     """For one vector."""
     spans_pixels = True
 
-    def __init__(self, step: core.Step, compact: bool) -> None:
-        super().__init__(step, compact)
+    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+        super().__init__(step, target, small_code)
         self.dtype = step.output.dtype
         require_bytes(self.dtype)
         _, _, self.width, self.depth = step.output.shape
         self.taps = self.op.window.rows.taps * self.op.window.columns.taps
         self.prepare()
-        most = VECTOR * (1 if compact else _MOST_PHASES) // self.depth
+        most = VECTOR * (1 if small_code else _MOST_PHASES) // self.depth
         adjacent = self.op.window.columns.stride == 1 and self.spans_pixels
         self.span = min(
             range(1, max(min(most, self.width), 1) + 1 if adjacent else 2),
@@ -94,9 +97,11 @@ class Channelwise(HvxKernel[Op]):
         staged = rows * self.spans * self.span * self.depth
         return self._stage(rows) + (vectors_in(staged) + 1) * VECTOR
 
-    def cost(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         vectors = self.phases * (2 * CALL_PACKETS + rows * self.spans * self.packets)
-        return self._panel(rows).cost + vectors + rows * copy_cost(self.depth, self.width, True)
+        return Cost(
+            self._panel(rows).cost + vectors + rows * copy_cost(self.depth, self.width, True)
+        )
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         panel, stage, depth = self._panel(rows), self._stage(rows), self.depth

@@ -1,0 +1,51 @@
+"""A micro-kernel in assembly."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from nnkiln.backend.kernels.assembly.records import Block
+from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.unit import SELF, Unit
+
+CALL_INSTRUCTIONS = 8
+"""What C spends on the arguments, the call and its share of a loop."""
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    stem: str
+    summary: str
+    parameters: tuple[str, ...]
+    body: Block
+    registers: Mapping[str, str]
+    """The physical register that each name stands for."""
+    streams: frozenset[str]
+    """The names of the pointers that run through constants in flash."""
+    code_bytes: int
+    stack_bytes: int
+    guard: str = ""
+    """Preprocessor lines that go before it."""
+
+    @cached_property
+    def instructions(self) -> int:
+        """For one call, the call included."""
+        return round(self.body.executed()) + CALL_INSTRUCTIONS
+
+    @property
+    def cost(self) -> Cost:
+        """Of one call."""
+        return Cost(calls={self: 1})
+
+    @cached_property
+    def text(self) -> str:
+        comment = textwrap.fill(self.summary, 94, initial_indent="/* ", subsequent_indent=" * ")
+        signature = f"ASSEMBLY void {SELF}({', '.join(self.parameters)})"
+        lines = "\n".join(f"        {line}" for line in self.body.lines())
+        return f"{self.guard}{comment} */\n{signature}\n{{\n    __asm__(\n{lines});\n}}"
+
+    def add_to(self, unit: Unit) -> str:
+        return unit.function(self.stem, self.text, self.code_bytes)
