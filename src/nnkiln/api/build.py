@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 from numpy.typing import ArrayLike
 
@@ -32,8 +33,9 @@ from nnkiln.report.documents import Document, build_document
 from nnkiln.report.folder import save_build
 from nnkiln.report.groups import with_groups
 from nnkiln.report.offload import with_partition
+from nnkiln.support.declarations import from_keywords
 from nnkiln.support.errors import InputError
-from nnkiln.support.options import Options, PixelFormat, Resize, TaskKind
+from nnkiln.support.options import Extras, Options, PixelFormat, Resize, TaskKind
 from nnkiln.support.progress import announce
 
 
@@ -90,22 +92,14 @@ class Build:
         report |= self._wrappers.document(costs.estimated_cycles) | self._processing.document
         return report | {"toolchain": self.toolchain.description} if measured else report
 
-    def save(
-        self,
-        folder: StrPath,
-        *,
-        lib: bool = False,
-        agent: bool = False,
-        project: bool = False,
-        fastrpc: bool = False,
-    ) -> list[Path]:
-        """Write the C and the report, and with `lib` a static library; give their paths.
+    def save(self, folder: StrPath, **keywords: Any) -> list[Path]:
+        """Write the C and the report, and give their paths.
 
-        `agent` adds the C that lets `open`, `verify` and `profile` use a board.
-        Only files that an earlier save made under the same name are replaced.
-        `project` adds CMake and Zephyr files, and a program that runs the self-test.
-        `fastrpc` adds the libraries and the script that put a Hexagon model on a Linux board.
+        The keywords are the options under "Files to write" in `nnkiln compile --help`, such as
+        `lib=True`. Only files that an earlier save made under the same name are replaced.
         """
+        extras = from_keywords(Extras, keywords)
+        lib, agent, project, fastrpc = extras.lib, extras.agent, extras.project, extras.fastrpc
         self._refuse_groups(agent=agent, project=project, fastrpc=fastrpc)
         compiler.check_octets(self.toolchain.target, agent=agent, project=project)
         pipeline = {}

@@ -13,6 +13,7 @@ import typer
 
 import nnkiln
 from nnkiln.cli import about, boards, demo, models, profile, quantize, tvmc, vision
+from nnkiln.cli.build_options import Command
 from nnkiln.support.errors import CheckError, NnkilnError
 from nnkiln.support.sizes import SIZE_HELP
 
@@ -26,14 +27,14 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command("demo")(demo.demo)
-app.command("inspect")(models.inspect)
-app.command("compile", epilog=SIZE_HELP)(models.compile)
-app.command("run", epilog=SIZE_HELP)(models.run)
-app.command("verify", epilog=SIZE_HELP)(models.verify)
-app.command("profile", epilog=SIZE_HELP)(profile.profile)
-app.command("quantize")(quantize.quantize)
-app.command("classify", epilog=SIZE_HELP)(vision.classify)
-app.command("detect", epilog=SIZE_HELP)(vision.detect)
+app.command("inspect", cls=Command)(models.inspect)
+app.command("compile", cls=Command, epilog=SIZE_HELP)(models.compile)
+app.command("run", cls=Command, epilog=SIZE_HELP)(models.run)
+app.command("verify", cls=Command, epilog=SIZE_HELP)(models.verify)
+app.command("profile", cls=Command, epilog=SIZE_HELP)(profile.profile)
+app.command("quantize", cls=Command)(quantize.quantize)
+app.command("classify", cls=Command, epilog=SIZE_HELP)(vision.classify)
+app.command("detect", cls=Command, epilog=SIZE_HELP)(vision.detect)
 app.command("targets")(about.targets)
 app.command("boards")(boards.boards)
 app.command("doctor")(about.doctor)

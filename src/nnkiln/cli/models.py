@@ -2,14 +2,14 @@
 
 import io
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import nnkiln
 from nnkiln.cli import vision
 from nnkiln.cli.build_options import Npu
-from nnkiln.cli.options import compiling, only_target, reading
+from nnkiln.cli.options import compiling, listing, only_target, reading, saving
 from nnkiln.cli.output import (
     Html,
     Json,
@@ -23,6 +23,7 @@ from nnkiln.cli.output import (
 from nnkiln.cli.port import DEFAULT_BAUD, Baud, Port
 from nnkiln.cli.samples import SAMPLES_HELP, Mean, Resizing, Std, open_samples
 from nnkiln.support.errors import InputError
+from nnkiln.support.options import FILES, PICTURES
 from nnkiln.support.progress import announce, counted
 
 if TYPE_CHECKING:
@@ -70,23 +71,17 @@ def inspect(
 
 
 @compiling
+@saving
+@listing(PICTURES, "preprocess frame_size resize mean std postprocess decoder labels")
 def compile(
     build: "nnkiln.Build",
+    extras: dict[str, Any],
     folder: Annotated[
-        Path, typer.Option("--output", "-o", metavar="DIR", help="Where to write the files.")
+        Path,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Where to write them.", rich_help_panel=FILES
+        ),
     ] = Path("out"),
-    lib: Annotated[bool, typer.Option("--lib", help="Also build the library libNAME.a.")] = False,
-    agent: Annotated[
-        bool, typer.Option("--agent", help="Also write NAME_agent.c, which --port talks to.")
-    ] = False,
-    project: Annotated[
-        bool,
-        typer.Option("--project", help="Add CMake and Zephyr files, and a self-test in project/."),
-    ] = False,
-    fastrpc: Annotated[
-        bool,
-        typer.Option("--fastrpc", help="For Hexagon: add what runs it from Linux, in fastrpc/."),
-    ] = False,
     preprocess: vision.Preprocess = None,
     frame_size: vision.FrameSize = None,
     resize: vision.Fit = None,
@@ -114,7 +109,7 @@ def compile(
         labels=labels,
     )
     with working():
-        paths = build.save(folder, lib=lib, agent=agent, project=project, fastrpc=fastrpc)
+        paths = build.save(folder, **extras)
     names = [path.relative_to(folder).as_posix() for path in paths]
     for name in kept_files(paths[-1]):
         note(f"kept your {folder / name}. Delete it to get a new one.")
@@ -123,7 +118,7 @@ def compile(
         show_build(report)
         show_processing(report)
         say(f"Wrote {', '.join(names)} to {folder}")
-        if lib:
+        if extras["lib"]:
             builder = build.toolchain.vendor or build.toolchain
             say(f"The library was built with {builder.description}.")
 

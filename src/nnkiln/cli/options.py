@@ -1,17 +1,19 @@
 """Decorators that give a command the shared options, and pass it what they make."""
 
+import copy
 import functools
 import inspect
-from collections.abc import Callable
-from typing import Annotated, Any, cast
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, cast, get_args
 
 import typer
 
 import nnkiln
-from nnkiln.cli.build_options import build_model
+from nnkiln.cli.build_options import keywords, parameters
 from nnkiln.cli.load_options import load_model
 from nnkiln.cli.output import note, working
 from nnkiln.support.errors import InputError
+from nnkiln.support.options import HARDWARE, READING, Extras, Options
 
 Builders = dict[str, Callable[..., "nnkiln.Build"]]
 """By target. Keyword arguments replace the command's own options."""
@@ -23,6 +25,7 @@ _Targets = Annotated[
         "-t",
         metavar="TARGET",
         help="See `nnkiln targets`. By default the board's, or host.",
+        rich_help_panel=HARDWARE,
     ),
 ]
 
@@ -53,16 +56,49 @@ def compiling(command: Callable[..., None]) -> Callable[..., None]:
 
 def comparing(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the shared options, and pass it a way to make each target's build."""
-    _, target, *options = inspect.signature(build_model).parameters.values()
-    return _preceded(command, [target.replace(annotation=_Targets, default=None), *options])
+    keyword_only = inspect.Parameter.KEYWORD_ONLY
+    target = inspect.Parameter("target", keyword_only, annotation=_Targets, default=None)
+    return _preceded(command, [target, *parameters(Options)])
+
+
+def saving(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `Build.save`, and pass it their keywords as `extras`."""
+    own = [each for each in inspect.signature(command).parameters.values() if each.name != "extras"]
+    added = parameters(Extras)
+
+    @functools.wraps(command)
+    def with_extras(*subject: Any, **arguments: Any) -> None:
+        given = {each.name: arguments.pop(each.name) for each in added}
+        command(*subject, extras=keywords(Extras, given), **arguments)
+
+    return _taking(with_extras, [*own, *added])
+
+
+def listing(heading: str, names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Put some of a command's own options under a heading of `--help`."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        own = inspect.signature(command).parameters.values()
+        return _taking(command, [_under(heading, p) if p.name in names.split() else p for p in own])
+
+    return decorate
+
+
+def _under(heading: str, option: inspect.Parameter) -> inspect.Parameter:
+    kind, details = get_args(option.annotation)
+    details = copy.copy(details)
+    details.rich_help_panel = heading
+    return option.replace(annotation=Annotated[kind, details])
 
 
 def _builders(model: "nnkiln.Model", target: list[str] | None, **options: Any) -> Builders:
     from nnkiln.targets import find_target
 
+    given = keywords(Options, options)
+
     def make(**changes: Any) -> "nnkiln.Build":
         with working():
-            build = build_model(changes.pop("model", model), **options | changes)
+            build = nnkiln.compile(changes.pop("model", model), **given | changes)
         for notice in build.model.notices[len(model.notices) :]:
             note(notice)
         return build
@@ -88,8 +124,15 @@ def _preceded(
         arguments = {each.name: arguments[each.name] for each in wanted}
         command(_builders(model, **options) if building else model, **arguments)
 
-    ordered = (loading[0], *building[:1], *own, *building[1:], *loading[1:])
-    parameters = [each.replace(kind=each.KEYWORD_ONLY) for each in ordered]
-    cast(Any, with_subject).__signature__ = inspect.Signature(parameters)
-    with_subject.__annotations__ = {each.name: each.annotation for each in parameters}
-    return with_subject
+    reading = [_under(READING, each) for each in loading[1:]]
+    return _taking(with_subject, [loading[0], *own, *building, *reading])
+
+
+def _taking(
+    command: Callable[..., None], wanted: Sequence[inspect.Parameter]
+) -> Callable[..., None]:
+    """Make Typer see these as the command's parameters."""
+    named = [each.replace(kind=each.KEYWORD_ONLY) for each in wanted]
+    cast(Any, command).__signature__ = inspect.Signature(named)
+    command.__annotations__ = {each.name: each.annotation for each in named}
+    return command

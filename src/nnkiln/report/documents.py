@@ -75,7 +75,7 @@ def build_document(
         name=program.name,
         model=path.name,
         target=target.name,
-        options={key: value for key, value in asdict(options).items() if key != "name"},
+        options=options.document(),
         files=list(program.files),
         ram_bytes=costs.ram_bytes,
         ram_covers=_ram_covers(target, costs),

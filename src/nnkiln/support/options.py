@@ -1,10 +1,24 @@
-"""What the user chooses, apart from the target. The command line imports it before NumPy."""
+"""What the user chooses, apart from the target. The command line imports it before NumPy.
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Literal
+Each `option` here is at once a keyword of the Python API, a flag, and a line of `--help`.
+"""
 
+# `option` makes a dataclass field.
+# ruff: noqa: RUF009
+
+import os
+import shlex
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, Literal
+
+from nnkiln.support.declarations import changed, option
 from nnkiln.support.errors import InputError
+from nnkiln.support.names import check_memory_names, check_model_name
+from nnkiln.support.sizes import parse_size
+from nnkiln.support.words import split_words
 
 Goal = Literal["speed", "ram", "flash"]
 FloatAbi = Literal["hard", "softfp", "soft"]
@@ -17,6 +31,18 @@ ActivationType = Literal["int8", "int16"]
 WeightType = Literal["int8", "int4"]
 EdgeType = Literal["int8", "uint8", "int16", "float"]
 
+HARDWARE = "Hardware"
+FILES = "Files to write"
+MEMORY = "Speed and memory"
+INTERFACE = "The C interface"
+PICTURES = "Camera frames and results"
+GROUPS = "Layer groups"
+NPU = "NPU"
+COMPILER = "C compiler"
+READING = "Reading the model"
+HEADINGS = (HARDWARE, FILES, MEMORY, INTERFACE, PICTURES, NPU, GROUPS, COMPILER, READING)
+"""In the order of `--help`."""
+
 
 @dataclass(frozen=True)
 class Memory:
@@ -26,37 +52,209 @@ class Memory:
     capacity: int
 
 
+def _memories(given: Mapping[str, int | str] | Iterable[tuple[str, int | str]]) -> object:
+    pairs = list(given.items() if isinstance(given, Mapping) else given)
+    check_memory_names([name for name, _ in pairs])
+    return tuple(Memory(name, parse_size(size, f"the memory {name}")) for name, size in pairs)
+
+
+def _named_sizes(texts: list[str], flag: str) -> object:
+    parts = [text.partition("=") for text in texts]
+    for name, equals, _ in parts:
+        if not equals:
+            raise InputError(
+                f"{flag} takes NAME=SIZE, not {name!r}", f"For example: {flag} dtcm=64K"
+            )
+    return [(name.strip(), size) for name, _, size in parts]
+
+
+def _numbered_targets(texts: list[str], flag: str) -> object:
+    parts = [text.partition("=") for text in texts]
+    for text, (number, _, target) in zip(texts, parts, strict=True):
+        if not (number.strip().isdecimal() and target):
+            raise InputError(
+                f"{flag} takes GROUP=TARGET, not {text!r}", f"For example: {flag} 2=cortex-m4"
+            )
+    return {int(number): target for number, _, target in parts}
+
+
+def _words(flag: str) -> Callable[[str | Sequence[str]], tuple[str, ...]]:
+    return lambda given: split_words(given, flag) if isinstance(given, str) else tuple(given)
+
+
+def _joined(texts: list[str], _: str) -> str:
+    return " ".join(texts)
+
+
 @dataclass(frozen=True)
 class Options:
-    name: str = "model"
-    """The prefix of every file, symbol and macro: a C identifier."""
-    optimize: Goal = "speed"
-    ram_budget: int | None = None
-    """The most that arena, context and stack may take together, in bytes."""
-    memories: tuple[Memory, ...] = ()
-    """Fastest first. With none, there is one region of any size, called `arena`."""
-    iso_c: bool = False
-    stream: int | None = None
-    """The hop: how many new time steps a run takes."""
-    user_inputs: bool = False
-    """The caller supplies each input's buffer, outside the arena. A run only reads it."""
-    user_outputs: bool = False
-    separate_io: bool = False
-    """No input shares memory with an output, and a run leaves its inputs whole."""
-    weights_file: bool = False
-    """Weights go in `NAME_weights.bin`, whose address `NAME_init_with` is given."""
+    """What every command that compiles takes, as does `nnkiln.compile`."""
+
+    board: str | None = option(
+        None, HARDWARE, "Fit this board's memories. `nnkiln boards` lists them.", "NAME_OR_FILE"
+    )
+
+    optimize: Goal = option("speed", MEMORY, "What to minimize: time, RAM or flash.")
+    ram_budget: int | None = option(
+        None,
+        MEMORY,
+        "Use the fastest plan whose arena, context and stack fit in this.",
+        "SIZE",
+        read=partial(parse_size, what="the RAM budget"),
+    )
+    memories: tuple[Memory, ...] = option(
+        (),
+        MEMORY,
+        "A RAM that the arena may use, such as dtcm=64K. Repeat it, fastest first.",
+        "NAME=SIZE",
+        flags=("--memory",),
+        read=_memories,
+        collect=_named_sizes,
+    )
+    """With none, there is one region of any size, called `arena`."""
+    weights_file: bool = option(
+        False, MEMORY, "Put the weights in NAME_weights.bin, for external flash."
+    )
+    stream: int | None = option(
+        None,
+        MEMORY,
+        "For an audio or sensor model: take HOP new time steps a run, and compute only what they"
+        " change.",
+        "HOP",
+    )
+
+    name: str = option(
+        "model",
+        INTERFACE,
+        "The prefix of every file and C symbol. By default, from the model's file name.",
+        "NAME",
+        read=check_model_name,
+    )
+    user_inputs: bool = option(
+        False,
+        INTERFACE,
+        "Read the inputs from your own buffers, outside the arena.",
+        flags=("--user-inputs", "--no-inputs-allocation"),
+    )
+    user_outputs: bool = option(
+        False,
+        INTERFACE,
+        "Write the outputs to your own buffers, outside the arena.",
+        flags=("--user-outputs", "--no-outputs-allocation"),
+    )
+    separate_io: bool = option(
+        False, INTERFACE, "Never overwrite an input, or put an output in the same memory."
+    )
+    self_test: bool = option(False, INTERFACE, "Add NAME_self_test, a known-answer check.")
+    compat: Compat | None = option(
+        None, INTERFACE, "Add ST's LL_ATON calls, so that code written for them builds."
+    )
+
+    npu: str | None = option(
+        None, NPU, "Run layers on this NPU. The target runs the others.", "NAME"
+    )
+    npu_flags: tuple[str, ...] = option(
+        (),
+        NPU,
+        "More options for the NPU vendor's compiler.",
+        "FLAGS",
+        read=_words("--npu-flags"),
+        collect=_joined,
+    )
+    vela_config: str | None = option(
+        None, NPU, "Your own configuration file for Vela.", "FILE", read=os.fspath
+    )
+    vela_system_config: str | None = option(None, NPU, "Vela's --system-config.", "NAME")
+    vela_memory_mode: str | None = option(
+        None, NPU, "Vela's --memory-mode. By default, Shared_Sram.", "NAME"
+    )
+
+    groups: int | None = option(
+        None, GROUPS, "Cut the model into N groups of layers that take about the same time.", "N"
+    )
+    layer_groups: str | Mapping[int, int] | None = option(
+        None, GROUPS, "Say which layers go in which group, as in 5-9=2,10-=3.", "MAP"
+    )
+    group_targets: tuple[tuple[int, str], ...] = option(
+        (),
+        GROUPS,
+        "Give a group its own target. Repeat it for several.",
+        "GROUP=TARGET",
+        flags=("--group-target",),
+        read=lambda given: tuple(dict(given).items()),
+        collect=_numbered_targets,
+    )
+
+    iso_c: bool = option(
+        False, COMPILER, "Write strict ISO C, with no assembly or intrinsics. It is slower."
+    )
+    cc: str | None = option(
+        None,
+        COMPILER,
+        "Build with this GCC or Clang, not the bundled zig.",
+        "COMPILER",
+        read=os.fspath,
+    )
+    float_abi: FloatAbi | None = option(
+        None, COMPILER, "Your firmware's -mfloat-abi. By default, hard."
+    )
+    cflags: tuple[str, ...] = option(
+        (),
+        COMPILER,
+        'More options for the C compiler, such as "-Os -g".',
+        "FLAGS",
+        read=_words("--cflags"),
+        collect=_joined,
+    )
+
     constants_section: str | None = None
     """The linker section for weights and tables, where a vendor's interface names one."""
-    self_test: bool = False
-    npu: str | None = None
-    npu_flags: tuple[str, ...] = ()
-    """More arguments for the NPU vendor's compiler."""
-    vela_config: str | None = None
-    """The path of the user's own file."""
-    vela_system_config: str | None = None
-    vela_memory_mode: str | None = None
-    compat: Compat | None = None
-    """A vendor's run-time interface, to write over ours."""
+
+    def document(self) -> dict[str, object]:
+        """For the report, which does not depend on how the C is built."""
+        return {k: v for k, v in asdict(self).items() if k not in ("name", *_ONLY_FOR_BUILDING)}
+
+    def flags(self) -> list[str]:
+        """The words of a command line that would give the same C. A path is cut to its name."""
+        words = []
+        for declared, value in changed(self):
+            if declared.keyword not in _ONLY_FOR_BUILDING:
+                shown = Path(value).name if declared.metavar == "FILE" else value
+                words += [word for each in _texts(shown) for word in (declared.flag, *each)]
+        return words
+
+
+_ONLY_FOR_BUILDING = ("cc", "float_abi", "cflags")
+
+
+def _texts(value: Any) -> list[list[str]]:
+    """What follows each use of an option's flag."""
+    match value:
+        case True:
+            return [[]]
+        case [Memory(), *_]:
+            return [[f"{each.name}={each.capacity}"] for each in value]
+        case [(_, _), *_]:
+            return [[f"{key}={each}"] for key, each in value]
+        case [*words]:
+            return [[shlex.join(words)]]
+        case {**pairs}:
+            return [[",".join(f"{key}={each}" for key, each in pairs.items())]]
+    return [[str(value)]]
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What `nnkiln compile` and `Build.save` can write besides the model's C."""
+
+    lib: bool = option(False, FILES, "Also build the static library libNAME.a.")
+    project: bool = option(
+        False, FILES, "Add CMake and Zephyr files, and a program that runs the self-test."
+    )
+    agent: bool = option(False, FILES, "Add NAME_agent.c, the firmware that --port talks to.")
+    fastrpc: bool = option(
+        False, FILES, "For Hexagon: add the libraries that run it from Linux, in fastrpc/."
+    )
 
 
 def refuse(asked: Mapping[str, object], reason: str, *details: str) -> None:

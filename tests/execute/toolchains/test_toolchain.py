@@ -5,7 +5,7 @@ import pytest
 
 from nnkiln import InputError
 from nnkiln.execute.toolchains.cache import cached
-from nnkiln.execute.toolchains.commands import split_words
+from nnkiln.support.words import split_words
 from tests.execute.toolchains.installed import ARM_GCC, toolchain
 
 

@@ -28,7 +28,8 @@ Groups = int | LayerMap | str
 
 MOST_GROUPS = 64
 
-_PASSED_ON = {"name", "optimize", "ram_budget", "iso_c"}
+_PASSED_ON = {"name", "optimize", "ram_budget", "iso_c", "cc", "float_abi", "cflags"}
+_PASSED_ON |= {"groups", "layer_groups", "group_targets"}
 """The options that each group takes for itself."""
 
 

@@ -1,10 +1,8 @@
-"""Reading command lines as users type them, and running tools."""
+"""Running tools."""
 
 from __future__ import annotations
 
 import os
-import re
-import shlex
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -16,19 +14,6 @@ ZIG = (sys.executable, "-P", "-m", "ziglang")
 """With -P, Python files in the user's directory cannot shadow the standard library."""
 
 _SHOWN_LINES = 20
-
-
-def split_words(text: str, option: str) -> tuple[str, ...]:
-    """Split at spaces outside quotes. A backslash escapes only a quote, so Windows paths hold."""
-    try:
-        return tuple(shlex.split(_protect_backslashes(text)))
-    except ValueError as error:
-        raise InputError(f"{option} has a quote that is never closed: {text}") from error
-
-
-def _protect_backslashes(text: str) -> str:
-    # shlex already leaves single-quoted text alone.
-    return re.sub(r"""('[^']*'|\\")|\\""", lambda match: match[1] or "\\\\", text)
 
 
 def run_tool(command: Sequence[str | Path], failure: str, folder: Path | None = None) -> str:

@@ -12,11 +12,12 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from nnkiln.execute.toolchains.cache import cached
-from nnkiln.execute.toolchains.commands import ZIG, run_tool, split_words
+from nnkiln.execute.toolchains.commands import ZIG, run_tool
 from nnkiln.execute.toolchains.vendors import VENDOR_COMPILERS, VendorCompiler
 from nnkiln.support.errors import InputError
 from nnkiln.support.options import FloatAbi
 from nnkiln.support.progress import announce
+from nnkiln.support.words import split_words
 from nnkiln.targets import Target
 
 Family = Literal["zig", "gcc", "clang"]

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nnkiln.execute.toolchains.commands import split_words
 from nnkiln.formats.selection import Selection, parse_shape
 from nnkiln.support.errors import InputError
+from nnkiln.support.words import split_words
 from nnkiln.targets import Target, find_target
 
 _CORES = {
