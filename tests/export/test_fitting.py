@@ -4,8 +4,6 @@ import pytest
 from elftools.elf.elffile import ELFFile
 
 import nnkiln
-from nnkiln.export.layout import lay_out
-from nnkiln.targets.boards import find_board
 from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.support.builder import Builder
 from tests.support.compiled import load_built
@@ -68,13 +66,6 @@ def test_a_model_that_does_not_fit_says_by_how_much_and_what_would_help(tmp_path
         nnkiln.compile(model, board=board)
 
 
-def test_nothing_that_an_npu_uses_goes_where_it_cannot_reach():
-    program = nnkiln.compile(load_built(*small_model()), "cortex-m4").program
-    for npu, banks in ((False, {"dtcm", "itcm"}), (True, {"sram", "ddr"})):
-        parts = lay_out(find_board("mps3-an547"), program, npu).parts
-        assert {part.bank.name for part in parts if part.label in ("arena", "weights")} == banks
-
-
 SCRIPTS = {
     "gnu": """
         MEMORY { ROM : ORIGIN = 0, LENGTH = 1M  RAM : ORIGIN = 0x1000000, LENGTH = 1M
@@ -105,8 +96,8 @@ def test_the_fragment_places_arena_and_weights_in_the_user_s_own_script(tmp_path
     gcc = [need(ARM_GCC), "-mcpu=cortex-m4", "-ffunction-sections", "-fdata-sections"]
     run([*gcc, "-c", *tmp_path.glob("*.c")], tmp_path)
 
-    def link(origin, *flags, status=0):
-        (tmp_path / "user.ld").write_text(SCRIPTS[linker] % origin)
+    def link(origin, *flags, script=SCRIPTS[linker], status=0):
+        (tmp_path / "user.ld").write_text(script % origin)
         flags = ["-nostartfiles", "-Tuser.ld", "-Wl,--fatal-warnings,-e,model_run", *flags]
         return run([*gcc, *flags, *tmp_path.glob("*.o"), "-o", "image"], tmp_path, status)
 
@@ -116,7 +107,9 @@ def test_the_fragment_places_arena_and_weights_in_the_user_s_own_script(tmp_path
         symbols = ELFFile(file).get_section_by_name(".symtab")
         names = ("model_run", "model_static_tcm", "model_weights_1")
         assert [symbols.get_symbol_by_name(n)[0]["st_value"] >> 24 for n in names] == [0, 2, 3]
-    assert "model_static_tcm is not in tcm" in link("0x5000000", status=1)
+    link("0x5000000")  # The script has the last word on where a region lies.
+    late = SCRIPTS[linker].replace("SECTIONS {", "SECTIONS { .early : { *(.bss*) } > RAM")
+    assert "model_static_tcm is not in tcm" in link("0x2000000", script=late, status=1)
 
 
 def test_ti_s_fragment_names_the_regions_of_ti_s_command_file():

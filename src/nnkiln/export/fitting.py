@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from nnkiln.backend.codegen.program import Program
-from nnkiln.export.layout import Layout, lay_out, usable
+from nnkiln.export.layout import Layout, lay_out, npu_of, usable
 from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.options import Memory, Options
 from nnkiln.support.sizes import format_size
 from nnkiln.targets import Target, all_targets, find_target
-from nnkiln.targets.boards import Bank, Board, all_boards
+from nnkiln.targets.boards import Bank, Board, all_boards, carries
+from nnkiln.targets.npus import Npu, find_npu
 
 _LAST_RESORT = "Part of the model may fit: see --cut-outputs."
 _ATTEMPTS = 4
@@ -50,8 +51,23 @@ def fit(
     """A slower plan is preferred to a slow memory. The options come back with their memories."""
     if board is None:
         return options, generate(options), None
-    npu = options.npu is not None
-    banks = usable(board, "arena", npu)
+    return _fit(generate, options, board, find_npu(options.npu) if options.npu else None)
+
+
+def _fit(
+    generate: Callable[[Options], Program], options: Options, board: Board, npu: Npu | None
+) -> tuple[Options, Program, Layout]:
+    """The jobs of a model that comes converted show only in its program, and it is fitted again."""
+    if npu and not carries(board, npu):
+        others = [each.name for each in all_boards() if carries(each, npu)]
+        raise InputError(
+            f"it needs {npu.name}, and {board.name} has {board.npu or 'no NPU'}",
+            "Give the model as it was before conversion, with the board's own --npu or with none."
+            if options.npu is None
+            else "Leave --npu out, or name the board's own.",
+            *[f"These boards have that NPU: {', '.join(others)}."] * bool(others),
+        )
+    banks = usable(board, "arena", npu is not None)
     most = _limits(options.memories, banks, board) or {bank: bank.room for bank in banks}
     quick = [bank for bank in most if bank.speed != "slow"]
     for tier in dict.fromkeys([tuple(quick), tuple(most)]):
@@ -64,7 +80,9 @@ def fit(
                 program = generate(chosen)
             except CheckError:
                 break
-            layout = lay_out(board, program, npu)
+            if npu is None and npu_of(program):
+                return _fit(generate, options, board, npu_of(program))
+            layout = lay_out(board, program)
             if not layout.overflowing:
                 return chosen, program, layout
             # Only a plan tells how much stack and code share a memory with the arena.
@@ -74,7 +92,9 @@ def fit(
                 arena = layout.used(bank) - layout.used(bank, arena=False)
                 most[bank] = min(most[bank], arena + layout.free(bank))
     smallest = generate(replace(options, memories=(), optimize="ram"))
-    raise _short_of_ram(smallest, options, board, most, npu)
+    if npu is None and npu_of(smallest):
+        return _fit(generate, options, board, npu_of(smallest))
+    raise _short_of_ram(smallest, options, board, most)
 
 
 def _limits(memories: Sequence[Memory], banks: Sequence[Bank], board: Board) -> dict[Bank, int]:
@@ -91,9 +111,9 @@ def _limits(memories: Sequence[Memory], banks: Sequence[Bank], board: Board) -> 
 
 
 def _short_of_ram(
-    smallest: Program, options: Options, board: Board, most: dict[Bank, int], npu: bool
+    smallest: Program, options: Options, board: Board, most: dict[Bank, int]
 ) -> CheckError:
-    layout = lay_out(board, smallest, npu)
+    layout = lay_out(board, smallest)
     free = {
         bank: max(0, min(limit, bank.room - layout.used(bank, arena=False)))
         for bank, limit in most.items()
@@ -145,6 +165,8 @@ def _advice(
     if 2 * floats > sum(task.step.macs for task in tasks):
         yield "`nnkiln quantize` would make its weights and activations about a quarter the size."
     others = (each for each in all_boards() if each.target == board.target and each != board)
-    fitting = [each.name for each in others if not lay_out(each, program, False).overflowing]
+    npu = npu_of(program)
+    others = (each for each in others if npu is None or carries(each, npu))
+    fitting = [each.name for each in others if not lay_out(each, program).overflowing]
     if fitting:
         yield f"It would fit with --board {' or '.join(fitting[:_MOST_SUGGESTED])}."

@@ -9,6 +9,7 @@ from nnkiln.backend.codegen.program import Program, Region
 from nnkiln.report.documents import Document
 from nnkiln.support.errors import InputError
 from nnkiln.targets.boards import Bank, Board
+from nnkiln.targets.npus import Npu
 
 _SECTOR = 4096
 """A weights file starts on one, so that it can be erased and written alone."""
@@ -17,7 +18,7 @@ _SECTOR = 4096
 @dataclass(frozen=True)
 class Part:
     label: str
-    """`code`, `context and stack`, `arena`, `weights` or `weights file`."""
+    """`code`, `context and stack`, `arena`, `weights`, `weights to copy` or `weights file`."""
     bank: Bank
     size: int
     address: int
@@ -67,9 +68,10 @@ class Layout:
         }
 
 
-def lay_out(board: Board, program: Program, npu: bool) -> Layout:
+def lay_out(board: Board, program: Program) -> Layout:
     """The result may overflow. A region goes in the memory of its name, if there is one."""
     layout, code = Layout(board), board.home("code")
+    npu = npu_of(program) is not None
 
     def add(label: str, banks: Sequence[Bank], size: int, region: Region | None = None) -> None:
         roomiest = max(banks, key=lambda bank: bank.room - layout.used(bank, arena=False))
@@ -87,6 +89,8 @@ def lay_out(board: Board, program: Program, npu: bool) -> Layout:
         # Beside the code, they need no change to the firmware's linker script.
         banks = sorted(usable(board, "weights", npu), key=lambda bank: bank != code)
         add("weights", banks, program.constant_bytes)
+        if layout.parts[-1].bank.copied:
+            add("weights to copy", [code], program.constant_bytes)
     for region, _ in program.external:
         banks = sorted(usable(board, "weights", npu), key=lambda b: (b.kind == "ram", b == code))
         add("weights file", banks, region.size, region)
@@ -97,6 +101,11 @@ def lay_out(board: Board, program: Program, npu: bool) -> Layout:
         size = address + region.size - start if alone else bank.end - address
         layout.parts.append(Part("weights file", bank, size, address, region))
     return layout
+
+
+def npu_of(program: Program) -> Npu | None:
+    """The NPU that has jobs to run, whether `--npu` made them or they came in the model's file."""
+    return program.partition.npu if program.partition and program.partition.jobs else None
 
 
 def usable(board: Board, use: str, npu: bool) -> list[Bank]:

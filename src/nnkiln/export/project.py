@@ -64,7 +64,7 @@ def _emulated_layout(wrappers: Wrappers, target: Target) -> Layout:
     """On the first of QEMU's boards that runs the code and has room, the same core preferred."""
     boards = [b for b in all_boards() if b.qemu and runs_on(target, find_target(b.target))]
     boards.sort(key=lambda board: board.target != target.name)
-    layouts = [lay_out(board, wrappers.program, False) for board in boards]
+    layouts = [lay_out(board, wrappers.program) for board in boards]
     for layout in layouts:
         if not layout.overflowing:
             return layout

@@ -109,6 +109,8 @@ class Wrappers:
             "stages": len(self.plan.groups),
             "regions": [region for region in self.program.regions if region.size],
             "board": self.layout and self.layout.board,
+            "cache": self.layout.board.cache if self.layout and offloads(self.plan.tasks) else None,
+            "copied": any(part.label == "weights to copy" for part in parts),
             "arenas": [part for part in parts if part.label == "arena"],
             "moved": [part for part in parts if _needs_placing(part)],
             "weights_file": next((part for part in parts if part.label == "weights file"), None),

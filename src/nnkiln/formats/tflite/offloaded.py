@@ -30,6 +30,12 @@ _ETHOS_U_PREFIX = 4
 _BRICK_BYTES = 64
 """The NPU may touch all of a brick of 16 channels, of which a tensor uses only some."""
 _MICROCODE_MARK = b"nMCd"
+_STAMP = re.compile(
+    r"neutron[-_](?:converter|compiler)\s+(?:Version: *)?(?P<version>[\w.+-]{1,40})"
+    r"(?:\s+(?:Target: *|for )(?P<target>[\w .+-]{1,60}))?",
+    re.ASCII,
+)
+"""One sentence before version 3.0 of NXP's converter, and a line for each fact since."""
 
 
 def read_ethos_u(scope: Scope, layer: Layer) -> None:
@@ -123,17 +129,19 @@ def read_neutron(scope: Scope, layer: Layer) -> None:
     scratches = tuple(scope.declared(index).nbytes for index in layer.stored.outputs[results:])
     check_limit(sum(scratches), MAX_FILE_BYTES, "bytes in an NPU's scratch")
 
-    description = scope.reading.container.description()
-    *_, stamp = re.split("neutron-converter", description)
-    version = re.match(r" ([\w.+-]{1,40})", stamp, re.ASCII)
+    *_, (version, target) = [("", ""), *_STAMP.findall(scope.reading.container.description())]
+    chips = (npu.name for npu in all_npus() if npu.mark and re.search(npu.mark, target, re.I))
+    chip = next(chips, None)
+    if target and not chip:
+        raise UnsupportedError(f"for {target.removesuffix(' target.')}")
     op = Neutron(
-        npu=next((npu.name for npu in all_npus() if npu.mark and npu.mark in stamp), "neutron"),
+        npu=chip or "neutron",
         declared=tuple(tensor.shape for tensor in outputs),
         microcode=microcode,
         weights=weights,
         kernels=blob("Kernels"),
         scratches=scratches,
-        converter=version[1] if version else "of an unknown version",
+        converter=version or "of an unknown version",
     )
     _add(scope, layer, op, inputs, outputs)
 

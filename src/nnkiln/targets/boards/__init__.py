@@ -12,8 +12,9 @@ from nnkiln.support.errors import InputError
 from nnkiln.support.loading import read_text
 from nnkiln.targets.boards.board import Bank, Board
 from nnkiln.targets.boards.reader import parse_board
+from nnkiln.targets.npus import Npu, all_npus
 
-__all__ = ["Bank", "Board", "all_boards", "find_board"]
+__all__ = ["Bank", "Board", "all_boards", "carries", "find_board"]
 
 _LARGEST_FILE = 64 << 10
 
@@ -22,6 +23,13 @@ _LARGEST_FILE = 64 << 10
 def all_boards() -> tuple[Board, ...]:
     files = sorted(resources.files(__name__).joinpath("shipped").iterdir(), key=lambda f: f.name)
     return tuple(parse_board(f.read_text("utf-8"), Path(f.name).stem, f.name) for f in files)
+
+
+def carries(board: Board, npu: Npu) -> bool:
+    """A shipped board has only the NPU that it names. A user's file need not name one."""
+    named = f"{board.npu}-".lower().replace("_", "-")
+    meant = [each for each in all_npus() if f"{each.name}-".startswith(named)]
+    return npu in meant if meant else board not in all_boards()
 
 
 def find_board(given: str | os.PathLike[str]) -> Board:

@@ -10,6 +10,7 @@ Speed = Literal["fast", "medium", "slow"]
 Master = Literal["cpu", "npu", "dma"]
 Use = Literal["code", "data", "weights", "arena"]
 Linker = Literal["gnu", "ti", "xtensa"]
+Address = Literal["pointer", "integer"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Bank:
     """Its name in that script, if it has one."""
     page: int | None
     """For TI's linker."""
+    copied: bool = False
+    """Nothing loads it, so weights that go here are first copied from beside the code."""
     word_bytes: int = 1
     """The octets at each address."""
 
@@ -47,6 +50,17 @@ class Bank:
 
 
 @dataclass(frozen=True)
+class CacheCalls:
+    """The functions of the vendor's SDK that maintain the data cache, given a start and a size."""
+
+    header: str
+    clean: str
+    invalidate: str
+    address: Address
+    """The type of the start."""
+
+
+@dataclass(frozen=True)
 class Board:
     name: str
     description: str
@@ -58,6 +72,7 @@ class Board:
     """The machine of `qemu-system-arm` that models it."""
     banks: tuple[Bank, ...]
     """Fastest first."""
+    cache: CacheCalls | None = None
 
     def home(self, use: Literal["code", "data"]) -> Bank:
         return next(bank for bank in self.banks if use in bank.holds)

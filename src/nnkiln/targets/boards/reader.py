@@ -14,12 +14,44 @@ from nnkiln.support.errors import InputError
 from nnkiln.support.names import check_memory_names
 from nnkiln.support.sizes import parse_size
 from nnkiln.targets import all_targets
-from nnkiln.targets.boards.board import Bank, Board, Kind, Linker, Master, Speed, Use
+from nnkiln.targets.boards.board import (
+    Address,
+    Bank,
+    Board,
+    CacheCalls,
+    Kind,
+    Linker,
+    Master,
+    Speed,
+    Use,
+)
 
 VERSION = 1
 
-_BOARD_KEYS = ("version", "description", "target", "clock_mhz", "npu", "linker", "qemu", "memory")
-_BANK_KEYS = ("kind", "address", "size", "reserved", "speed", "reach", "holds", "region", "page")
+_BOARD_KEYS = (
+    "version",
+    "description",
+    "target",
+    "clock_mhz",
+    "npu",
+    "linker",
+    "qemu",
+    "memory",
+    "cache",
+)
+_BANK_KEYS = (
+    "kind",
+    "address",
+    "size",
+    "reserved",
+    "speed",
+    "reach",
+    "holds",
+    "region",
+    "page",
+    "copied",
+)
+_CACHE_KEYS = ("header", "clean", "invalidate", "address")
 _ADDRESSES = 1 << 32
 _MOST_BANKS = 64
 _NAME, _SYMBOL = r"[A-Za-z0-9][A-Za-z0-9_.-]*", r"[A-Za-z_][A-Za-z0-9_]*"
@@ -117,6 +149,15 @@ def _board(entries: dict[str, Any], name: str) -> Board:
                 f" {low.address:#x} to {low.end - 1:#x}.",
             )
     banks = _with_home(_with_home(banks, "code", "flash"), "data", "ram")
+    code = next(bank for bank in banks if "code" in bank.holds)
+    for bank in banks:
+        if bank.copied and (
+            bank is code or not code.region or entries.get("linker", "gnu") != "gnu"
+        ):
+            raise InputError(
+                f"memory.{bank.name}.copied needs GNU's linker, and another memory for the code",
+                "That memory needs a region, since the weights are stored there.",
+            )
     target = (table.name("target", _NAME) or "").lower()
     word = next((each.word_bytes for each in all_targets() if each.name == target), 1)
     banks = [
@@ -132,6 +173,18 @@ def _board(entries: dict[str, Any], name: str) -> Board:
         linker=table.choice("linker", get_args(Linker), "gnu"),
         qemu=table.name("qemu", _NAME),
         banks=tuple(sorted(banks, key=lambda bank: get_args(Speed).index(bank.speed))),
+        cache=_cache(entries["cache"]) if "cache" in entries else None,
+    )
+
+
+def _cache(entries: object) -> CacheCalls:
+    table = _Table(entries, "cache.", _CACHE_KEYS)
+    table.require("header", "clean", "invalidate")
+    return CacheCalls(
+        header=table.name("header", rf"{_NAME}(/{_NAME})*") or "",
+        clean=table.name("clean", _SYMBOL) or "",
+        invalidate=table.name("invalidate", _SYMBOL) or "",
+        address=table.choice("address", get_args(Address), "pointer"),
     )
 
 
@@ -159,7 +212,10 @@ def _bank(name: str, entries: object) -> Bank:
         table.refuse("page", f"cannot be {page}")
     speed: Speed = table.choice("speed", get_args(Speed), "medium")
     region = table.name("region", _SYMBOL)
-    return Bank(name, kind, address, size, reserved, speed, reach, holds, region, page)
+    copied = bool(table.value("copied", (bool,), "true or false"))
+    if copied and kind == "flash":
+        table.refuse("copied", "cannot be true, since flash is not writable")
+    return Bank(name, kind, address, size, reserved, speed, reach, holds, region, page, copied)
 
 
 def _with_home(banks: list[Bank], use: Use, kind: Kind) -> list[Bank]:
