@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import ClassVar
 
 from nnkiln.ir.tensor import Array, Shape, Tensor
+from nnkiln.ir.traits import FLOAT_ONLY, Traits
 
 
 class Operator(ABC):
@@ -16,6 +17,10 @@ class Operator(ABC):
 
     name: ClassVar[str]
     """What users call it, such as CONV_2D."""
+
+    @property
+    def traits(self) -> Traits:
+        return FLOAT_ONLY
 
     @abstractmethod
     def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:

@@ -15,6 +15,7 @@ from nnkiln.ir.ops.activation import Activation
 from nnkiln.ir.ops.requantization import Requantization
 from nnkiln.ir.ops.sliding import output_shape, taps
 from nnkiln.ir.ops.window import Axis, Window
+from nnkiln.ir.traits import COMPUTES
 
 
 def centred_values(stored: Array, tensor: Tensor, real: bool) -> Array:
@@ -32,6 +33,8 @@ class WeightedSum(Operator):
 
     A layer with float inputs and integer weights computes with the weights' real values.
     """
+
+    traits = COMPUTES
 
     channel_axis: ClassVar[int] = 0
     """The weights' axis of output channels."""

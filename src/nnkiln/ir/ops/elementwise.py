@@ -14,6 +14,7 @@ from nnkiln.ir.ops import fixed_point
 from nnkiln.ir.ops.activation import Activation
 from nnkiln.ir.ops.formula import Term, clamp, evaluate, operand, table_formula, wrapping
 from nnkiln.ir.ops.requantization import Requantization, rescale
+from nnkiln.ir.traits import COMPUTES, FLOAT_ONLY, Traits
 
 
 class Pointwise(Operator):
@@ -54,6 +55,7 @@ class Elementwise(Pointwise):
     activation: Activation = Activation.NONE
     parameter: float = 0.0
     """LEAKY_RELU's slope, or whether GELU is approximate."""
+    traits: Traits = FLOAT_ONLY
 
     def formula(self, node: Node) -> Term:
         return self.term
@@ -129,16 +131,19 @@ class AddOrSub(Pointwise):
 @dataclass(frozen=True)
 class Add(AddOrSub):
     name = "ADD"
+    traits = COMPUTES
 
 
 @dataclass(frozen=True)
 class Sub(AddOrSub):
     name = "SUB"
+    traits = COMPUTES
 
 
 @dataclass(frozen=True)
 class Mul(Pointwise):
     name = "MUL"
+    traits = COMPUTES
 
     activation: Activation
     requantization: Requantization | None

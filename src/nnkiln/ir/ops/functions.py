@@ -28,6 +28,15 @@ from nnkiln.ir.ops.formula import (
     wrapping,
 )
 from nnkiln.ir.ops.scaled_functions import Call
+from nnkiln.ir.traits import (
+    COMPUTES,
+    COMPUTES_INT8,
+    FLOAT_ONLY,
+    INT8_ONLY,
+    INT8_OR_INT16,
+    SELECTS,
+    Traits,
+)
 
 FLOAT = ("float32",)
 WHOLE = ("int32", "int64")
@@ -164,6 +173,17 @@ FUNCTIONS = {
     "TANH": _primitive("tanh", SCALED, scaled=scaled.tanh),
 }
 
+_TRAITS = {
+    **dict.fromkeys(("ABS", "ELU", "PRELU", "SQUARED_DIFFERENCE"), COMPUTES_INT8),
+    **dict.fromkeys(("MAXIMUM", "MINIMUM", "SELECT_V2"), SELECTS),
+    "HARD_SWISH": Traits(INT8_ONLY, domain=(-3, math.inf)),
+    "LEAKY_RELU": COMPUTES,
+    "LOGISTIC": Traits(INT8_OR_INT16, fixed_output=(256, -128), domain=(-6.5, 6.5), bounded=True),
+    "RELU": Traits(INT8_OR_INT16, domain=(0, math.inf)),
+    "TANH": Traits(INT8_OR_INT16, fixed_output=(128, 0), domain=(-3.25, 3.25)),
+}
+"""DIV and the roots have no integer types: both runtimes fail on a divisor that rounds to 0."""
+
 
 def function(name: str, call: Call) -> Elementwise:
     """Work a row out for these tensors, or raise ValueError if their scales do not suit."""
@@ -180,7 +200,7 @@ def function(name: str, call: Call) -> Elementwise:
             term = term.to(call.output.dtype)
     if quantized and len(call.inputs) == 1 == last.dtype.itemsize:
         term = table_formula(evaluate(term, [every_value(last.dtype)]), call.operands[0])
-    return Elementwise(name, term, call.activation, call.parameter)
+    return Elementwise(name, term, call.activation, call.parameter, _TRAITS.get(name, FLOAT_ONLY))
 
 
 def cast(source: Term, dtype: np.dtype[Any]) -> Elementwise:

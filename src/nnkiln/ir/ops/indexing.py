@@ -11,6 +11,7 @@ import numpy as np
 
 from nnkiln.ir import Array, Node, Operator, Shape, Tensor
 from nnkiln.ir.ops.conversion import dequantize_constant
+from nnkiln.ir.traits import JOINS, MOVES_INT8
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Gathering(Operator):
 @dataclass(frozen=True)
 class Gather(Gathering):
     name = "GATHER"
+    traits = MOVES_INT8
 
     axis: int
     batch_axes: int = 0
@@ -82,6 +84,7 @@ class Embedding(Gather):
 @dataclass(frozen=True)
 class GatherNd(Gathering):
     name = "GATHER_ND"
+    traits = MOVES_INT8
 
     def selection(self, inputs: Sequence[Tensor]) -> Selection:
         source, coordinates = (tensor.shape for tensor in inputs)
@@ -97,6 +100,7 @@ class UpdateSlice(Operator):
     """Gives the first input with the second laid over it, at the position in the third."""
 
     name = "DYNAMIC_UPDATE_SLICE"
+    traits = JOINS
 
     def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         source, update, start = (tensor.shape for tensor in inputs)

@@ -10,6 +10,7 @@ import numpy as np
 from nnkiln.ir import Array, Node, Operator, Shape, Tensor
 from nnkiln.ir.ops.convolution import centred_values
 from nnkiln.ir.ops.requantization import Requantization
+from nnkiln.ir.traits import COMPUTES
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class BatchMatMul(Operator):
     """The last two axes are the matrices. Those before them broadcast."""
 
     name = "BATCH_MATMUL"
+    traits = COMPUTES
 
     transposed: tuple[bool, bool]
     """Whether each operand is transposed before it is multiplied."""

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnkiln.ir import Array, Node, Operator, Quantization, Shape, Tensor
 from nnkiln.ir.ops.conversion import quantize_values
+from nnkiln.ir.traits import JOINS, MOVES
 
 Subscript = int | slice | EllipsisType | None
 """One item between NumPy's square brackets."""
@@ -21,6 +22,7 @@ class Pad(Operator):
     """`paddings` has a (before, after) pair for each axis; `value` is a stored value."""
 
     name = "PAD"
+    traits = MOVES
 
     paddings: tuple[tuple[int, int], ...]
     value: int | float
@@ -41,6 +43,7 @@ class Pad(Operator):
 @dataclass(frozen=True)
 class Reshape(Operator):
     name = "RESHAPE"
+    traits = MOVES
 
     shape: Shape
 
@@ -59,6 +62,7 @@ class Transpose(Operator):
     """Output axis `k` is input axis `permutation[k]`."""
 
     name = "TRANSPOSE"
+    traits = MOVES
 
     permutation: tuple[int, ...]
 
@@ -80,6 +84,7 @@ class Slice(Operator):
     """
 
     name = "SLICE"
+    traits = MOVES
 
     begin: tuple[int, ...]
     size: tuple[int, ...]
@@ -137,6 +142,7 @@ class Slice(Operator):
 @dataclass(frozen=True)
 class Split(Operator):
     name = "SPLIT"
+    traits = MOVES
 
     axis: int
     sizes: tuple[int, ...]
@@ -155,6 +161,7 @@ class Split(Operator):
 @dataclass(frozen=True)
 class Concatenation(Operator):
     name = "CONCATENATION"
+    traits = JOINS
 
     axis: int
 

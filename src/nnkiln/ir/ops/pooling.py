@@ -13,6 +13,7 @@ from nnkiln.ir import Array, Node, Operator, Shape, Tensor
 from nnkiln.ir.ops.activation import Activation
 from nnkiln.ir.ops.sliding import output_shape, taps
 from nnkiln.ir.ops.window import Window
+from nnkiln.ir.traits import INT8_OR_INT16, Scaling, Traits
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class AveragePool2D(Pool2D):
     """Integer halves round away from zero."""
 
     name = "AVERAGE_POOL_2D"
+    traits = Traits(INT8_OR_INT16, Scaling.AVERAGED)
 
     def pool(self, image: Array, integer: bool) -> Array:
         sums = self._fold(np.add, image, 0)
@@ -78,6 +80,7 @@ class L2Pool2D(Pool2D):
 @dataclass(frozen=True)
 class MaxPool2D(Pool2D):
     name = "MAX_POOL_2D"
+    traits = Traits(INT8_OR_INT16, Scaling.MOVED, ignores_lowest=True)
 
     def pool(self, image: Array, integer: bool) -> Array:
         return self._fold(np.maximum, image, -np.inf)

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln.ir import Array, Node, Operator, Shape, Tensor
+from nnkiln.ir.traits import JOINS, MOVES, MOVES_INT8
 
 Margins = tuple[tuple[int, int], ...]
 """A (before, after) pair for each axis."""
@@ -43,6 +44,7 @@ class Regroup(Operator):
 @dataclass(frozen=True)
 class DepthToSpace(Regroup):
     name = "DEPTH_TO_SPACE"
+    traits = MOVES_INT8
 
     block: int
 
@@ -60,6 +62,7 @@ class DepthToSpace(Regroup):
 @dataclass(frozen=True)
 class SpaceToDepth(Regroup):
     name = "SPACE_TO_DEPTH"
+    traits = MOVES_INT8
 
     block: int
 
@@ -77,6 +80,7 @@ class SpaceToBatch(Operator):
     """`block` and `paddings` are for the axes after the batch. It pads with the zero point."""
 
     name = "SPACE_TO_BATCH_ND"
+    traits = MOVES_INT8
 
     block: tuple[int, ...]
     paddings: Margins
@@ -114,6 +118,7 @@ class BatchToSpace(Operator):
     """`block` and `crops` are for the axes that follow the batch."""
 
     name = "BATCH_TO_SPACE_ND"
+    traits = MOVES_INT8
 
     block: tuple[int, ...]
     crops: Margins
@@ -164,6 +169,7 @@ def _spatial(shape: Shape, block: tuple[int, ...], margins: Margins) -> Margins:
 @dataclass(frozen=True)
 class Pack(Operator):
     name = "PACK"
+    traits = JOINS
 
     axis: int
 
@@ -181,6 +187,7 @@ class Pack(Operator):
 @dataclass(frozen=True)
 class Unpack(Operator):
     name = "UNPACK"
+    traits = MOVES
 
     axis: int
 
@@ -195,6 +202,7 @@ class Unpack(Operator):
 @dataclass(frozen=True)
 class Broadcast(Operator):
     name = "BROADCAST_TO"
+    traits = MOVES
 
     shape: Shape
 
@@ -228,6 +236,7 @@ class Tile(Operator):
 @dataclass(frozen=True)
 class MirrorPad(Operator):
     name = "MIRROR_PAD"
+    traits = MOVES_INT8
 
     paddings: Margins
     repeats_edge: bool

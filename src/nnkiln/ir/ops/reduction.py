@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,6 +12,18 @@ from nnkiln.ir import Array, Node, Operator, Shape, Tensor
 from nnkiln.ir.ops import fixed_point
 from nnkiln.ir.ops.formula import INT32, Term, evaluate, operand
 from nnkiln.ir.ops.requantization import Requantization
+from nnkiln.ir.traits import COMPUTES, FLOAT_ONLY, INT8_ONLY, MOVES_INT8, Traits
+
+_POSITION = Traits(INT8_ONLY, ranks=True)
+_TRAITS = {
+    "ARG_MAX": replace(_POSITION, ignores_lowest=True),
+    "ARG_MIN": _POSITION,
+    "L2_NORMALIZATION": Traits(INT8_ONLY, fixed_output=(128, 0)),
+    "LOG_SOFTMAX": Traits(INT8_ONLY, fixed_output=(16, 127), ranks=True, ignores_lowest=True),
+    "REDUCE_MAX": replace(MOVES_INT8, ignores_lowest=True),
+    "REDUCE_MIN": MOVES_INT8,
+    "SUM": COMPUTES,
+}
 
 
 def reduced_shape(shape: Shape, axes: tuple[int, ...], keep_dims: bool) -> Shape:
@@ -29,6 +41,7 @@ class Mean(Operator):
     """The requantization also divides by the count. Integers that have no scale are truncated."""
 
     name = "MEAN"
+    traits = COMPUTES
 
     axes: tuple[int, ...]
     keep_dims: bool
@@ -56,7 +69,7 @@ class Mean(Operator):
 
 @dataclass(frozen=True, eq=False)
 class AlongAxes(Operator):
-    """A row of `folds.py`: a formula whose folds run along `axes`, taken as one.
+    """A row of `reduction_formulas.py`: a formula whose reductions run along `axes`, taken as one.
 
     If the formula gives one value for all of them, they are reduced.
     """
@@ -69,6 +82,10 @@ class AlongAxes(Operator):
     """Whether it runs from the far end."""
     exclusive: bool = False
     """Whether CUMSUM's formula leaves each element out of its own sum."""
+
+    @property
+    def traits(self) -> Traits:
+        return _TRAITS.get(self.name, FLOAT_ONLY)
 
     def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         (source,) = inputs

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.ir import Array, Node, Operator, Shape, Tensor
+from nnkiln.ir.traits import INT8_ONLY, MOVES, Scaling, Traits
 
 WEIGHT_BITS = 10
 """The fraction bits of a position in a signed integer image."""
@@ -40,6 +41,7 @@ class Resize(Operator):
 @dataclass(frozen=True)
 class ResizeNearest(Resize):
     name = "RESIZE_NEAREST_NEIGHBOR"
+    traits = MOVES
 
     def sources(self, shape: Shape) -> list[Array]:
         """The input row of each output row, and likewise for columns."""
@@ -69,6 +71,7 @@ class ResizeBilinear(Resize):
     """Signed integers are weighted in fixed point. Floats and uint8 are weighted in float32."""
 
     name = "RESIZE_BILINEAR"
+    traits = Traits(INT8_ONLY, Scaling.AVERAGED)
 
     def neighbours(self, image: Tensor) -> list[Neighbours]:
         axes = zip(image.shape[1:3], self.size, strict=True)

@@ -21,6 +21,7 @@ from nnkiln.ir.ops.formula import (
     operand,
     select,
 )
+from nnkiln.ir.traits import INT8_OR_INT16, Traits
 
 DIFFERENCE_FRACTION_BITS = 26
 """Scaled 8-bit differences from the row's maximum are Q5.26."""
@@ -52,6 +53,9 @@ class Softmax(Operator):
     """
 
     name = "SOFTMAX"
+    traits = Traits(
+        INT8_OR_INT16, fixed_output=(256, -128), bounded=True, ranks=True, ignores_lowest=True
+    )
 
     beta: float
     multiplier: int
