@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from nnkiln.api.model import Model, StrPath
 from nnkiln.apps.samples import Data, Numbers, Preprocessing, read_samples
 from nnkiln.apps.samples.labels import read_labels
+from nnkiln.formats.tflite.container import is_as_written
 from nnkiln.quantizer import Outcome, check_destination, quantize_graph
 from nnkiln.quantizer.settings import Settings
 from nnkiln.report.documents import Document
@@ -17,6 +18,7 @@ from nnkiln.report.quantization import quantization_document
 from nnkiln.support.errors import InputError
 from nnkiln.support.options import ActivationType, EdgeType, Estimator, Resize, WeightType
 from nnkiln.support.saving import replace_files
+from nnkiln.support.stamps import check_replaceable
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Quantized:
 
     def save(self, path: StrPath) -> None:
         check_destination(Path(path), self.model.path)
+        check_replaceable(Path(path), lambda old: is_as_written(old.read_bytes()))
         replace_files(Path(path).parent, {Path(path).name: self.content})
 
 

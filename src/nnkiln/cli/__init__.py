@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import io
+import os
 import sys
 import traceback
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -15,9 +18,11 @@ import nnkiln
 from nnkiln.cli import about, boards, demo, models, profile, quantize, tvmc, vision
 from nnkiln.cli.build_options import Command
 from nnkiln.support.errors import CheckError, NnkilnError
+from nnkiln.support.progress import interrupted
 from nnkiln.support.sizes import SIZE_HELP
 
 _INTERNAL_ERROR = 70
+_NO_ROOM_OR_READER = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EPIPE)
 
 app = typer.Typer(
     add_completion=False,
@@ -63,12 +68,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
             # A pipe on Windows has a legacy encoding, which a path or a name may not fit.
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(arguments, prog_name="nnkiln")
+        try:
+            app(arguments, prog_name="nnkiln")
+        finally:
+            sys.stdout.flush()
     except NnkilnError as error:
         _fail(1 if isinstance(error, CheckError) else 2, error.summary, *error.details)
     except Exception as error:
-        if sys.flags.dev_mode:
+        if sys.flags.dev_mode or interrupted.is_set():
             raise
+        if isinstance(error, OSError) and error.errno in _NO_ROOM_OR_READER:
+            _abandon_output()
+            _fail(2, f"cannot write {error.filename or 'the output'}: {error.strerror}")
         frame = traceback.extract_tb(error.__traceback__)[-1]
         _fail(
             _INTERNAL_ERROR,
@@ -76,6 +87,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
             f"It happened in {frame.name}, at {Path(frame.filename).name}:{frame.lineno}.",
             "For a full report, repeat the command as `python -X dev -m nnkiln ...`.",
         )
+
+
+def _abandon_output() -> None:
+    """Python would try again to write it as it exits, and report that too."""
+    with suppress(OSError):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _fail(status: int, summary: str, *details: str) -> NoReturn:

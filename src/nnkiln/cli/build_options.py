@@ -2,13 +2,14 @@
 
 import inspect
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
+from typer.core import TyperCommand, TyperOption
 
 from nnkiln.support.declarations import Declaration, declarations
+from nnkiln.support.errors import InputError
 from nnkiln.support.options import HEADINGS, Options
 
 
@@ -52,8 +53,29 @@ def _annotation(declared: Declaration) -> Any:
 Npu = Annotated[str | None, typer.Option(metavar="NAME", help=declarations(Options)["npu"].help)]
 
 
+def only_one(flag: str, values: Iterable[str], *advice: str) -> None:
+    if len(distinct := dict.fromkeys(values)) > 1:
+        listed = " and ".join(distinct)
+        raise InputError(f"this command takes one {flag}, and was given {listed}", *advice)
+
+
 class Command(TyperCommand):
     """Lists options under their headings in plain help too, which Typer does only with Rich."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse two values for an option that takes one, where Typer would keep the last."""
+        parser = self.make_parser(ctx)
+        single = [
+            each
+            for each in self.get_params(ctx)
+            if isinstance(each, TyperOption) and not (each.multiple or each.is_flag)
+        ]
+        for each in single:
+            parser.add_option(obj=each, opts=each.opts, dest=each.name, action="append")
+        given, _, _ = parser.parse_args(list(args))
+        for each in single:
+            only_one(each.opts[0], given.get(each.name or "", ()))
+        return super().parse_args(ctx, args)
 
     def format_options(self, ctx: Any, formatter: Any) -> None:
         sections = defaultdict(list)

@@ -1,6 +1,7 @@
 """The commands that take a model."""
 
 import io
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -93,10 +94,11 @@ def compile(
     as_json: Json = False,
 ) -> None:
     """Write a model as C, with a report of its size."""
-    from nnkiln.report.folder import kept_files
+    from nnkiln.report.folder import saving_notices
     from nnkiln.report.summaries import show_build
     from nnkiln.report.terminal import say
     from nnkiln.report.vision import show_processing
+    from nnkiln.support.loading import read_json
 
     build = build.with_processing(
         preprocess=preprocess,
@@ -111,8 +113,8 @@ def compile(
     with working():
         paths = build.save(folder, **extras)
     names = [path.relative_to(folder).as_posix() for path in paths]
-    for name in kept_files(paths[-1]):
-        note(f"kept your {folder / name}. Delete it to get a new one.")
+    for notice in saving_notices(paths[-1]):
+        note(notice)
 
     def show(report: "Document") -> None:
         show_build(report)
@@ -122,7 +124,7 @@ def compile(
             builder = build.toolchain.vendor or build.toolchain
             say(f"The library was built with {builder.description}.")
 
-    present(build.report() | {"files": names[:-1]}, as_json, show)
+    present(read_json(paths[-1]), as_json, show)
 
 
 @compiling
@@ -150,7 +152,7 @@ def run(
 
     from nnkiln.report.documents import document
     from nnkiln.report.terminal import say
-    from nnkiln.support.saving import replace_files
+    from nnkiln.support.stamps import save_stamped
 
     given = open_samples(source, build.model, mean, std, resize)
     if destination:
@@ -164,7 +166,7 @@ def run(
     if destination:
         archive = io.BytesIO()
         np.savez(archive, allow_pickle=False, **outputs)
-        replace_files(destination.parent, {destination.name: archive.getvalue()})
+        save_stamped(destination, archive.getvalue())
 
     def show(_: "Document") -> None:
         for name, values in outputs.items():
@@ -184,6 +186,8 @@ def run(
 
 
 def _check_destination(destination: Path, source: Path) -> None:
+    from nnkiln.support.stamps import check_replaceable
+
     if destination.suffix.lower() != ".npz":
         raise InputError(
             f"cannot save the outputs as {destination}",
@@ -191,6 +195,17 @@ def _check_destination(destination: Path, source: Path) -> None:
         )
     if destination.resolve() == source.resolve():
         raise InputError(f"saving to {destination} would replace the input", "Choose another name.")
+    check_replaceable(destination, _holds_outputs)
+
+
+def _holds_outputs(path: Path) -> bool:
+    """Version 0.1.0 left no stamp, so its archives are known by their arrays' names."""
+    import zipfile
+
+    with suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        names = archive.namelist()
+        return names == [f"output{index}.npy" for index in range(len(names))]
+    return False
 
 
 @compiling

@@ -9,14 +9,13 @@ from typing import Annotated, Any, cast, get_args
 import typer
 
 import nnkiln
-from nnkiln.cli.build_options import keywords, parameters
+from nnkiln.cli.build_options import keywords, only_one, parameters
 from nnkiln.cli.load_options import load_model
 from nnkiln.cli.output import note, working
-from nnkiln.support.errors import InputError
 from nnkiln.support.options import HARDWARE, READING, Extras, Options
 
 Builders = dict[str, Callable[..., "nnkiln.Build"]]
-"""By target. Keyword arguments replace the command's own options."""
+"""By target or board. Keyword arguments replace the command's own options."""
 
 _Targets = Annotated[
     list[str] | None,
@@ -28,14 +27,13 @@ _Targets = Annotated[
         rich_help_panel=HARDWARE,
     ),
 ]
+_TARGET = inspect.Parameter(
+    "target", inspect.Parameter.KEYWORD_ONLY, annotation=_Targets, default=None
+)
 
 
 def only_target(names: list[str]) -> str:
-    if len(names) > 1:
-        raise InputError(
-            f"this command takes one --target, and was given {' and '.join(names)}",
-            "Only `nnkiln profile` sets several side by side.",
-        )
+    only_one("--target", names, "Only `nnkiln profile` sets several side by side.")
     return names[0]
 
 
@@ -51,14 +49,17 @@ def compiling(command: Callable[..., None]) -> Callable[..., None]:
     def with_build(builders: Builders, **arguments: Any) -> None:
         command(builders[only_target(list(builders))](), **arguments)
 
-    return comparing(with_build)
+    return _preceded(with_build, [_TARGET, *parameters(Options)])
 
 
 def comparing(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the shared options, and pass it a way to make each target's build."""
-    keyword_only = inspect.Parameter.KEYWORD_ONLY
-    target = inspect.Parameter("target", keyword_only, annotation=_Targets, default=None)
-    return _preceded(command, [target, *parameters(Options)])
+    """Give a command the shared options, and pass it a way to make each build to compare."""
+    shared = [_repeatable(each) if each.name == "board" else each for each in parameters(Options)]
+    return _preceded(command, [_TARGET, *shared])
+
+
+def _repeatable(option: inspect.Parameter) -> inspect.Parameter:
+    return option.replace(annotation=Annotated[list[str] | None, get_args(option.annotation)[1]])
 
 
 def saving(command: Callable[..., None]) -> Callable[..., None]:
@@ -94,7 +95,8 @@ def _under(heading: str, option: inspect.Parameter) -> inspect.Parameter:
 def _builders(model: "nnkiln.Model", target: list[str] | None, **options: Any) -> Builders:
     from nnkiln.targets import find_target
 
-    given = keywords(Options, options)
+    boards = options["board"] if isinstance(options["board"], list) else [options["board"]]
+    given = keywords(Options, options | {"board": next(iter(boards), None)})
 
     def make(**changes: Any) -> "nnkiln.Build":
         with working():
@@ -104,7 +106,15 @@ def _builders(model: "nnkiln.Model", target: list[str] | None, **options: Any) -
         return build
 
     names = [find_target(each).name for each in target or ()]
-    return {name: functools.partial(make, target=name) for name in names} or {"": make}
+    builders: Builders = {name: functools.partial(make, target=name) for name in names}
+    builders = builders or {"": make}
+    if len(set(boards)) < 2:
+        return builders
+    return {
+        f"{name} on {board}" if name else board: functools.partial(builder, board=board)
+        for board in boards
+        for name, builder in builders.items()
+    }
 
 
 def _preceded(

@@ -20,11 +20,17 @@ if TYPE_CHECKING:
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 
+_UNSTAMPED_PAGE = b"<p>nnkiln 0.1.0"
+"""The footer of the only version that left no stamp."""
+
 
 def _page_path(path: Path | None) -> Path | None:
-    """The ending keeps a slip of the hand from replacing a model."""
+    from nnkiln.support.stamps import check_replaceable
+
     if path and path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"cannot save the page as {path}", "Give a name that ends in .html.")
+    if path:
+        check_replaceable(path, lambda page: _UNSTAMPED_PAGE in page.read_bytes())
     return path
 
 
@@ -66,10 +72,10 @@ def save_page(
     path: Path, build: nnkiln.Build, report: Document, time_stamps: Path | None = None
 ) -> None:
     from nnkiln.report.page import model_page
-    from nnkiln.support.saving import replace_files
+    from nnkiln.support.stamps import save_stamped
 
     page = model_page(report, build.model.graph, build.program, time_stamps)
-    replace_files(path.parent, {path.name: page.encode()})
+    save_stamped(path, page.encode())
 
 
 def note(text: str) -> None:

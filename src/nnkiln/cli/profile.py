@@ -49,7 +49,7 @@ def profile(
     baud: Baud = DEFAULT_BAUD,
     as_json: Json = False,
 ) -> None:
-    """Measure instructions, RAM and flash for each layer. Repeat --target to compare targets."""
+    """Measure instructions, RAM and flash for each layer. Repeat --target or --board to compare."""
     from nnkiln.apps.samples import read_samples
     from nnkiln.report.profiles import show_profile
 
@@ -75,7 +75,7 @@ def profile(
     if not others:
         present(measure(first()), as_json, show_profile)
     elif html or port is not None:
-        raise InputError(f"{'--html' if html else '--port'} takes one --target at a time")
+        raise InputError(f"{'--html' if html else '--port'} takes one target or board at a time")
     else:
         _compare(builders, measure, as_json)
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from nnkiln.runtime.cores import Job
 from nnkiln.support.errors import InputError
+from nnkiln.support.stamps import check_replaceable
 
 _log: tuple[Path, int] | None = None
 
@@ -17,12 +19,18 @@ def enable_time_stamps(
 ) -> bool:
     """Start `file` afresh, and log to it each frame whose index is below `num_frames`."""
     global _log
+    check_replaceable(Path(file), _is_log)
     try:
         Path(file).write_bytes(b"")
     except OSError as error:
         raise InputError(f"cannot write {file}: {error.strerror}") from error
     _log = Path(file).absolute(), num_frames
     return True
+
+
+def _is_log(path: Path) -> bool:
+    with path.open("rb") as lines:
+        return all(re.match(rb"\d+,EO\w+:\w+:\w+,\d+", line) for line in lines)
 
 
 def wanted(frame: int) -> bool:

@@ -6,11 +6,15 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from operator import length_hint
+from threading import Event
 from typing import TypeVar
 
 Item = TypeVar("Item")
 
 _listener: ContextVar[Callable[[str], None] | None] = ContextVar("listener", default=None)
+
+interrupted = Event()
+"""Set once the user of the command line has pressed Ctrl-C."""
 
 
 @contextmanager

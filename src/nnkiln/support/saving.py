@@ -4,6 +4,7 @@ import contextlib
 import shutil
 import uuid
 from collections.abc import Iterable, Mapping
+from itertools import count
 from pathlib import Path
 
 from nnkiln.support.errors import InputError
@@ -38,3 +39,9 @@ def replace_files(folder: Path, contents: Mapping[str, bytes], stale: Iterable[s
         raise InputError(f"cannot write into {folder}: {error.strerror}") from error
     finally:
         shutil.rmtree(staging, ignore_errors=True)
+
+
+def backup_name(folder: Path, file: str) -> str:
+    """A name for a copy of `file` that is not taken, and that no build would compile."""
+    names = (f"{file}.{number}.bak" if number else f"{file}.bak" for number in count())
+    return next(name for name in names if not (folder / name).exists())

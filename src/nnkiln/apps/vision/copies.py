@@ -1,4 +1,4 @@
-"""Saving annotated copies of the sources, and never over one."""
+"""Saving annotated copies of the sources, and never over a file of the user's."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from nnkiln.apps.vision import video
 from nnkiln.apps.vision.sources import Frame, Source
 from nnkiln.support.errors import InputError
 from nnkiln.support.loading import reading
-from nnkiln.support.saving import replace_files
+from nnkiln.support.stamps import check_replaceable, save_stamped
 
 
 def plan_copies(
@@ -38,6 +38,8 @@ def plan_copies(
                 raise InputError(
                     f"saving to {destination} would replace {original}", "Choose another -o."
                 )
+    for path in paths.values():
+        check_replaceable(path)
     return paths
 
 
@@ -66,7 +68,7 @@ def _save_image(path: Path, picture: Image.Image) -> None:
         picture.save(content, Image.registered_extensions()[path.suffix.lower()], quality=90)
     except (OSError, ValueError) as error:
         raise InputError(f"cannot write {path}: {error}") from error
-    replace_files(path.parent, {path.name: content.getvalue()})
+    save_stamped(path, content.getvalue())
 
 
 def _suffixes(source: Source) -> tuple[str, ...]:

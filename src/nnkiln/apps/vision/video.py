@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -16,6 +17,7 @@ from nnkiln.ir import Array
 from nnkiln.support.errors import InputError
 from nnkiln.support.extras import missing
 from nnkiln.support.loading import reading
+from nnkiln.support.stamps import trailer
 
 SUFFIXES = (
     *(".3gp", ".avi", ".flv", ".h264", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4"),
@@ -106,6 +108,8 @@ def recording(
                 raise InputError(f"OpenCV cannot write {path} at {size[0]}x{size[1]}")
             yield lambda image: writer.write(cv2.cvtColor(np.asarray(image), cv2.COLOR_RGB2BGR))
             writer.release()
+            with draft.open("r+b") as file:
+                file.write(trailer(path, hashlib.file_digest(file, "sha256").digest()))
             draft.replace(path)
         finally:
             writer.release()

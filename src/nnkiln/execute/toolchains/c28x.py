@@ -48,11 +48,13 @@ class SixteenBits(Toolchain):
             for name, text in texts.items():
                 (folder / name).write_text(text, "utf-8", newline="\n")
             failure = f"{self.version} could not compile {source}"
-            run_tool([*front, folder / source, "-o", code], failure, folder)
+            # Asked for the list of headers, zig writes no LLVM code.
+            for rules in (["-MD", "-MF", str(output.with_suffix(".d"))], []):
+                run_tool([*front, *rules, folder / source, "-o", code], failure, folder)
             code.write_text(_for_this_machine(code.read_text("utf-8")), "utf-8")
             run_tool([*back, code, "-o", output], failure, folder)
 
-        model = cached([self._identity, front, back, texts], f"{self.model}.o", make)
+        model = cached([self._identity, back, texts], f"{self.model}.o", make, front)
         return [model, *super().compile(others)]
 
 

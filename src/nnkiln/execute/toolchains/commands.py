@@ -22,9 +22,12 @@ def run_tool(command: Sequence[str | Path], failure: str, folder: Path | None = 
     The tool runs in the user's directory, where their relative paths hold. `folder` has our
     temporary files, and is left out of the message.
     """
+    # Zig would otherwise keep a copy of every object in a cache of its own, which has no bound.
+    environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(folder / "zig")} if folder else None
     try:
         done = subprocess.run(
             command,
+            env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -138,9 +138,10 @@ class Toolchain:
                 (folder / file).write_text(content, "utf-8", newline="\n")
             failure = f"{self.version} could not compile {name}"
             search = [f"-I{folder}"] if lean else []
-            run_tool([*command, *search, folder / name, "-o", output], failure, folder)
+            rules = ["-MD", "-MF", str(output.with_suffix(".d"))]
+            run_tool([*command, *search, *rules, folder / name, "-o", output], failure, folder)
 
-        return cached([self._identity, command, text, headers], f"{name[:-2]}.o", make)
+        return cached([self._identity, text, headers], f"{name[:-2]}.o", make, command)
 
     def _link(self, name: str, command: list[str], script: str | None = None) -> Path:
         def make(output: Path) -> None:
@@ -153,8 +154,7 @@ class Toolchain:
             failure = f"{self.version} could not link the model"
             run_tool([*command, *layout, "-o", output], failure, output.parent)
 
-        # The objects' paths in `command` are themselves hashes of content.
-        return cached([self._identity, command, script], name, make)
+        return cached([self._identity, script], name, make, command)
 
     @property
     def _identity(self) -> tuple[str, ...]:

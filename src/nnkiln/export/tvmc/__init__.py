@@ -15,10 +15,11 @@ from nnkiln.export.tvmc.edges import cut_edges
 from nnkiln.export.tvmc.request import Request
 from nnkiln.export.tvmc.sources import CONSTANTS_SECTION, tvm_files
 from nnkiln.formats import read_model
+from nnkiln.report.documents import document
+from nnkiln.report.folder import save_build
 from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.options import Options
 from nnkiln.support.progress import announce
-from nnkiln.support.saving import replace_files
 
 
 @dataclass(frozen=True)
@@ -59,7 +60,10 @@ def make_artifacts(request: Request) -> Artifacts:
     contents = {request.library.name: build(files)}
     contents |= {name: text.encode() for name, text in files.items()}
     folder = request.library.parent
-    replace_files(folder, contents)
+    report = document(name=request.prefix, model=request.model.name, target=request.core.name)
+    # TI's compiler writes the same names, with this prefix in each file.
+    prefix = request.prefix.encode()
+    save_build(folder, report, contents, None, recognises=lambda old: prefix in old)
     if request.npu:
         warnings.append("every layer runs on the CPU, and the NPU is not used")
     return Artifacts(

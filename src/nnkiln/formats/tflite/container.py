@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,6 +97,16 @@ def custom(name: str) -> str:
 
 def recognises(data: bytes) -> bool:
     return data[4:8] == IDENTIFIER
+
+
+def is_as_written(data: bytes) -> bool:
+    """Whether our writer made this file, and no other tool has added metadata to it."""
+    with suppress(ValueError):
+        if recognises(data):
+            container = Container(data)
+            ours = container.description().startswith("nnkiln")
+            return ours and not container.metadata("TFLITE_METADATA").size
+    return False
 
 
 @contextmanager
