@@ -204,21 +204,23 @@ class AveragePool(Pool):
 
 
 @dataclass(frozen=True, eq=False)
-class Sum(CoreOperator):
-    """Adds up all pixels of a batch, giving a sum of the output's type for each channel."""
+class Reduction(CoreOperator):
+    """Combines all pixels of a batch into one value of the output's type for each channel."""
 
-    name = "sum"
     accumulates = True
+
+    identity: float = 0
+    """What each channel starts from."""
 
 
 @dataclass(frozen=True, eq=False)
-class ReduceMax(CoreOperator):
-    """Finds each channel's greatest value among all pixels of a batch, and `minimum`."""
+class Sum(Reduction):
+    name = "sum"
 
-    name = "greatest"
-    accumulates = True
 
-    minimum: float
+@dataclass(frozen=True, eq=False)
+class ReduceMax(Reduction):
+    name = "reduce_max"
 
 
 @dataclass(frozen=True, eq=False)

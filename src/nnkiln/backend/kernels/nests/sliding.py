@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import ClassVar, TypeVar
 
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Kernel
 from nnkiln.backend.kernels.cost import Cost, total
-from nnkiln.backend.kernels.nests.loops import TileRun, tile_runs
+from nnkiln.backend.kernels.nests.loops import TileRun, tile_runs, write_taps_inside
 from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
@@ -28,6 +29,8 @@ class Sliding(Kernel[WindowOp]):
     most_rows = 1
     parameter: ClassVar[tuple[str, ...]] = ()
     """A further argument of the routine, if it needs one."""
+    whole_runs: ClassVar[bool] = False
+    """Whether a routine computes all the tiles that share it."""
 
     def divide_row(self, sizes: Sequence[int]) -> list[TileRun]:
         runs = tile_runs(self.op.window.columns, self.step.inputs[0].shape[2], sizes)
@@ -36,7 +39,8 @@ class Sliding(Kernel[WindowOp]):
         return runs
 
     def assemble(self, runs: Sequence[TileRun], routine: Callable[[TileRun], Routine]) -> None:
-        self.routines = [(run, routine(run)) for run in runs]
+        calls = [replace(run, count=1) for run in runs] if self.whole_runs else runs
+        self.routines = list(zip(calls, map(routine, runs), strict=True))
         self.stack_bytes = max(each.stack_bytes for _, each in self.routines)
 
     def argument(self, unit: Unit, inside: range) -> list[str]:
@@ -48,6 +52,11 @@ class Sliding(Kernel[WindowOp]):
         columns = self.op.window.columns
         firsts = (columns.positions(pixel)[taps[0]] for pixel, taps in enumerate(inside) if taps)
         return min(firsts, default=0)
+
+    def divisor(self, unit: Unit, inside: range) -> str:
+        """The C for how many of a pool's taps lie inside the input, in the band's row."""
+        rows = write_taps_inside(unit, self.op.window.rows, "row", self.step.inputs[0].shape[1])
+        return f"({rows} * {len(inside)})"
 
     def cost(self, rows: int) -> Cost:
         return total(run.count * routine.cost for run, routine in self.routines)

@@ -9,9 +9,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from nnkiln.backend.kernels.contract import Kernel, Op, streaming_overlap_offset
+from nnkiln.backend.kernels.contract import Op
 from nnkiln.backend.kernels.cost import Cost
-from nnkiln.backend.kernels.nests.loops import levels, operand_names, write_nest
+from nnkiln.backend.kernels.nests.loops import levels, operand_names
+from nnkiln.backend.kernels.nests.runs import Loops, Runs
 from nnkiln.backend.kernels.portable.arithmetic import clamped, requantized
 from nnkiln.backend.kernels.requantizers.linear_sum import LinearSum, fit_linear_sum
 from nnkiln.backend.kernels.syntax import c_type, linear, literal, wrapped
@@ -44,8 +45,9 @@ def spill_bytes(views: Sequence[View]) -> int:
     return 4 * spilled
 
 
-class Elementwise(Kernel[Op]):
+class Elementwise(Runs[Op]):
     name = "portable"
+    own_loops, shortest_run, strided = 0, 0, True
     instructions: ClassVar[int]
     """For one element, roughly."""
     keeps_type: ClassVar[bool] = False
@@ -53,31 +55,21 @@ class Elementwise(Kernel[Op]):
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
-        self.stack_bytes = 48 + spill_bytes([*step.inputs, step.output])
+        self.stack_bytes = 48 + spill_bytes(self.views)
 
     @abstractmethod
     def expression(self, unit: Unit, *values: str) -> str:
         """C for one output element."""
 
-    def _elements(self, rows: int) -> int:
-        return rows * self.step.output.size // (self.step.batches * self.step.rows)
+    def run_cost(self, loops: Loops) -> Cost:
+        return Cost(self.instructions)
 
-    def cost(self, rows: int) -> Cost:
-        return Cost(self.instructions * self._elements(rows))
-
-    def overlap_offset(self, rows: int) -> int | None:
-        return streaming_overlap_offset(self.step, self._elements(rows))
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        names, output = operand_names(self.step), self.step.output
-
-        def assign(indices: list[str]) -> list[str]:
-            *values, result = (f"{name}[{i}]" for name, i in zip(names, indices, strict=True))
-            value = self.expression(unit, *values)
-            value = value if self.keeps_type else f"({c_type(output.dtype)})({value})"
-            return wrapped(f"{result} = {value};")
-
-        return write_nest(levels([*self.step.inputs, output], rows), len(names), assign)
+    def write_run(self, unit: Unit, loops: Loops, indices: list[str]) -> list[str]:
+        places = zip(operand_names(self.step), indices, strict=True)
+        *values, result = (f"{name}[{index}]" for name, index in places)
+        value = self.expression(unit, *values)
+        value = value if self.keeps_type else f"({c_type(self.step.output.dtype)})({value})"
+        return wrapped(f"{result} = {value};")
 
 
 class Add(Elementwise[core.Add]):

@@ -1,4 +1,4 @@
-"""Kernels that take a pixel at a time: running totals and softmax."""
+"""Kernels that take a pixel at a time: reductions and softmax."""
 
 from __future__ import annotations
 
@@ -6,76 +6,50 @@ from abc import abstractmethod
 
 import numpy as np
 
-from nnkiln.backend.kernels.contract import Kernel, Op
+from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, rounds, write_nest
+from nnkiln.backend.kernels.nests.reduction import Reduction, ReductionOp
 from nnkiln.backend.kernels.portable.elementwise import MOST_UNROLLED, spill_bytes
-from nnkiln.backend.kernels.syntax import block, linear, literal, loop
+from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.targets import Target
 
 
-class Total(Kernel[Op]):
-    """Folds every pixel into one value for each channel."""
-
+class _Reduction(Reduction[ReductionOp]):
     name = "portable"
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
-        # A compiler that unrolls the channels may keep every total on the stack.
-        totals = min(step.output.shape[3], MOST_UNROLLED) * max(step.output.dtype.itemsize, 4)
-        self.stack_bytes = 48 + totals + spill_bytes(step.inputs)
-
-    @property
-    @abstractmethod
-    def initial(self) -> float: ...
+        # A compiler that unrolls the channels may keep every result on the stack.
+        results = min(self.channels, MOST_UNROLLED) * max(step.output.dtype.itemsize, 4)
+        self.stack_bytes = 48 + results + spill_bytes(step.inputs)
 
     @abstractmethod
-    def fold(self, total: str, value: str) -> str: ...
+    def combine(self, result: str, value: str) -> str: ...
 
-    def cost(self, rows: int) -> Cost:
-        _, _, width, depth = self.step.inputs[0].shape
-        return Cost(7 * rows * width * depth)
+    def run_cost(self, pixels: int, stride: int) -> Cost:
+        return Cost(7 * pixels * self.channels)
 
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        return [*self.write_start(), *self.write_channels(rows, first=0)]
-
-    def write_start(self) -> list[str]:
-        depth = self.step.output.shape[3]
-        return block("if (row == 0)", loop("c", depth, [f"output[c] = {literal(self.initial)};"]))
-
-    def write_channels(self, rows: int, first: int) -> list[str]:
-        """Fold in the channels from `first` on."""
-        image = self.step.inputs[0]
-
-        def channels(indices: list[str]) -> list[str]:
-            fold = self.fold("output[c]", f"input[{linear(indices[0], 'c')}]")
-            return loop("c", image.shape[3] - first, [fold], start=first)
-
-        return write_nest(levels([image], rows, skip=1), 1, channels)
+    def write_run(self, unit: Unit, pixels: int, stride: int, index: str) -> list[str]:
+        value = f"input[{linear(index, (counter('p', pixels), stride), 'c')}]"
+        channels = loop("c", self.channels, [self.combine("output[c]", value)])
+        return rolled(loop("p", pixels, channels)) if pixels > 1 else channels
 
 
-class Sum(Total[core.Sum]):
+class Sum(_Reduction[core.Sum]):
     operator = core.Sum
 
-    @property
-    def initial(self) -> int:
-        return 0
-
-    def fold(self, total: str, value: str) -> str:
-        return f"{total} += {value};"
+    def combine(self, result: str, value: str) -> str:
+        return f"{result} += {value};"
 
 
-class ReduceMax(Total[core.ReduceMax]):
+class ReduceMax(_Reduction[core.ReduceMax]):
     operator = core.ReduceMax
 
-    @property
-    def initial(self) -> float:
-        return self.op.minimum
-
-    def fold(self, total: str, value: str) -> str:
-        return f"{total} = {value} > {total} ? {value} : {total};"
+    def combine(self, result: str, value: str) -> str:
+        return f"{result} = {value} > {result} ? {value} : {result};"
 
 
 class Softmax(Kernel[core.Softmax]):

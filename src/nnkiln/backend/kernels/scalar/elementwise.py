@@ -11,33 +11,29 @@ import numpy as np
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Op
-from nnkiln.backend.kernels.nests.runs import Runs
+from nnkiln.backend.kernels.nests.runs import AssembledRuns, Loops
 from nnkiln.backend.kernels.requantizers.linear_sum import fit_linear_sum
 from nnkiln.backend.kernels.requantizers.tabled_sum import tabled_sum
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, WORD, Cell, Cursor, Machine
 from nnkiln.backend.kernels.scalar.requantizer import choose_requantizer
 from nnkiln.backend.lowering import core
-from nnkiln.targets import Target
 
 
-class Run(Runs[Op]):
+class Run(AssembledRuns[Op]):
     shrinks = True
     isa: ClassVar[InstructionSet]
     unroll: ClassVar[int] = 4
     strided = True
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code)
-        self.stack_bytes = self.routine(2 * self.unroll).stack_bytes
-
     @abstractmethod
     def enter(self, asm: Machine, value: Register, inputs: Sequence[Cursor]) -> Callable[[], None]:
         """Write what precedes the loop. Give what leaves one element's result in `value`."""
 
-    def routine(self, count: int) -> Routine:
+    def routine(self, loops: Loops) -> Routine:
+        count = loops[0].count
         asm, dtype = self.isa.machine(*self.parameters), self.step.output.dtype
-        views = (*self.step.inputs, self.step.output)
+        views = self.views
         *inputs, output = cursors = [Cursor(asm, name) for name in asm.arguments[: len(views)]]
         value = asm.register("value")
         compute = self.enter(asm, value, inputs)

@@ -11,7 +11,7 @@ import numpy as np
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
-from nnkiln.backend.kernels.nests.loops import tile_runs, tile_sizes, write_taps_inside
+from nnkiln.backend.kernels.nests.loops import tile_runs, tile_sizes
 from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import WORD, Cursor, Machine
@@ -303,5 +303,4 @@ class AveragePool(Columns[core.AveragePool]):
         return result
 
     def argument(self, unit: Unit, inside: range) -> list[str]:
-        rows = write_taps_inside(unit, self.op.window.rows, "row", self.step.inputs[0].shape[1])
-        return [f"{2**self._SHIFT} / ({rows} * {len(inside)}) + 1"]
+        return [f"{2**self._SHIFT} / {self.divisor(unit, inside)} + 1"]

@@ -89,7 +89,7 @@ class ReduceMax(Total[core.ReduceMax]):
 
     @property
     def initial(self) -> float:
-        return self.op.minimum
+        return self.op.identity
 
     def fold(self, total: str, value: str) -> str:
         return f"vec_max_{'f32' if self._real else 'i32'}({value}, {total})"

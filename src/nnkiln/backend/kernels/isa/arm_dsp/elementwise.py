@@ -19,7 +19,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.requantizer import (
     emit_program,
     prove_requantizer,
 )
-from nnkiln.backend.kernels.nests.runs import Runs
+from nnkiln.backend.kernels.nests.runs import AssembledRuns, Loops
 from nnkiln.backend.kernels.requantizers.linear_sum import fit_linear_sum
 from nnkiln.backend.kernels.requantizers.tabled_sum import tabled_sum
 from nnkiln.backend.lowering import core
@@ -27,16 +27,15 @@ from nnkiln.backend.lowering import core
 Repeat = Callable[[int, Callable[[], None]], None]
 
 
-class Run(Runs[Op]):
+class Run(AssembledRuns[Op]):
     shrinks = True
-    stack_bytes = 36
     unroll: ClassVar[int] = 8
 
     @abstractmethod
     def body(self, asm: Thumb, count: int, repeat: Repeat) -> None: ...
 
-    def routine(self, count: int) -> Routine:
-        asm = Thumb(*self.parameters)
+    def routine(self, loops: Loops) -> Routine:
+        asm, count = Thumb(*self.parameters), loops[0].count
         left = asm.register("left")
         unroll = 1 if self.small_code else self.unroll
         self.body(asm, count, lambda runs, one: asm.repeat(runs, unroll, left, one))

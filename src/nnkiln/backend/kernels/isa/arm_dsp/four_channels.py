@@ -13,7 +13,6 @@ from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.arm_dsp.elements import INT8, Element, element_of
 from nnkiln.backend.kernels.isa.arm_dsp.requantizer import Clamp, emit_program, prove_requantizer
-from nnkiln.backend.kernels.nests.loops import write_taps_inside
 from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
@@ -268,5 +267,4 @@ class AveragePool(FourChannels[core.AveragePool]):
             asm.stream("strb", word, output, 1)
 
     def argument(self, unit: Unit, inside: range) -> list[str]:
-        rows = write_taps_inside(unit, self.op.window.rows, "row", self.step.inputs[0].shape[1])
-        return [f"{2 ** (16 + self._SHIFT)} / ({rows} * {len(inside)}) + 1"]
+        return [f"{2 ** (16 + self._SHIFT)} / {self.divisor(unit, inside)} + 1"]

@@ -1,67 +1,45 @@
-"""Running sums and maxima over whole images, four channels at a time."""
+"""Sums and maxima over whole images, four channels at a time."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable
-from functools import cached_property
 
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb
-from nnkiln.backend.kernels.contract import Declined, Op
-from nnkiln.backend.kernels.cost import Cost, total
+from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import (
     LANES,
     MOST_SUMMED,
     add_lanes,
     keep_greater,
 )
-from nnkiln.backend.kernels.nests.loops import Level, levels, rounds, write_nest
-from nnkiln.backend.kernels.portable import pixelwise
-from nnkiln.backend.kernels.syntax import c_type, linear
-from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.kernels.nests.reduction import AssembledReduction, ReductionOp
 from nnkiln.backend.lowering import core
-from nnkiln.targets import Target
 
 EachPixel = Callable[[Callable[[], None]], None]
 
 
-class Total(pixelwise.Total[Op]):
-    """Channels beyond the last four are left to the portable loop."""
-
+class _Reduction(AssembledReduction[ReductionOp]):
     shrinks = True
+    most_pixels = MOST_SUMMED
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code)
-        self.stack_bytes = 36
-        self._words, self._rest = divmod(step.output.shape[3], LANES)
-        if step.inputs[0].dtype != "int8" or step.output.dtype.itemsize > 4:
-            raise Declined(f"it works on {step.inputs[0].dtype}")
-        if not self._words:
+    def prepare(self) -> None:
+        if self.dtype != "int8" or self.step.output.dtype.itemsize > 4:
+            raise Declined(f"it works on {self.dtype}")
+        if self.channels < LANES:
             raise Declined("it has fewer than four channels")
 
     @abstractmethod
-    def four(self, asm: Thumb, word: Register, output: Register, each_pixel: EachPixel) -> None:
-        """Fold four channels of some pixels into the totals, and move `output` past those."""
+    def four(self, asm: Thumb, work: list[Register], each_pixel: EachPixel, done: int) -> None:
+        """Take in four channels, but for the first `done`, and move `output` past their results."""
 
-    def _calls(self, rows: int) -> list[tuple[list[Level], int, Routine]]:
-        """The loops round each routine, and where it starts. A lane holds only so many pixels."""
-        *outer, inner = levels(self.step.inputs, rows, skip=1) or [Level(1, (0,))]
-        (stride,) = inner.strides
-        chunks, rest = divmod(inner.count, MOST_SUMMED)
-        calls = []
-        if chunks:
-            nest = [*outer, Level(chunks, (MOST_SUMMED * stride,))]
-            calls.append((nest, 0, self._routine(MOST_SUMMED, stride)))
-        if rest:
-            calls.append((outer, chunks * MOST_SUMMED * stride, self._routine(rest, stride)))
-        return calls
-
-    def _routine(self, pixels: int, stride: int) -> Routine:
-        asm = Thumb("const int8_t *source", f"{c_type(self.step.output.dtype)} *output")
+    def routine(self, pixels: int, stride: int) -> Routine:
+        asm = Thumb(*self.parameters)
         source, output = asm.arguments
         word, pixels_left, words_left = map(asm.register, ("word", "pixels_left", "words_left"))
+        work = [word, *asm.registers("work", 2 + LANES)]
 
         def each_pixel(body: Callable[[], None]) -> None:
             def one() -> None:
@@ -71,49 +49,38 @@ class Total(pixelwise.Total[Op]):
             asm.repeat(pixels, 1 if self.small_code else 8, pixels_left, one)
             asm.offset(source, LANES - pixels * stride)
 
-        asm.repeat(self._words, 1, words_left, lambda: self.four(asm, word, output, each_pixel))
-        summary = f"Fold {pixels} pixels of {LANES * self._words} channels into the totals."
-        return asm.finish(f"{self.op.name}_pixels", summary)
-
-    @cached_property
-    def _rest_cost(self) -> int:
-        return 7 * self._rest * self.step.inputs[0].shape[2]
-
-    def cost(self, rows: int) -> Cost:
-        words = total(rounds(nest) * routine.cost for nest, _, routine in self._calls(rows))
-        return words + Cost(rows * self._rest_cost)
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        lines = self.write_start()
-        for nest, start, routine in self._calls(rows):
-            symbol = routine.add_to(unit)
-
-            def call(indices: list[str], symbol: str = symbol, start: int = start) -> list[str]:
-                return [f"{symbol}({linear('input', indices[0], start)}, output);"]
-
-            lines += write_nest(nest, 1, call)
-        return lines + self.write_channels(rows, LANES * self._words) if self._rest else lines
+        asm.repeat(
+            self.channels // LANES, 1, words_left, lambda: self.four(asm, work, each_pixel, 0)
+        )
+        if done := -self.channels % LANES:
+            asm.comment("The last four channels overlap those before them.")
+            asm.offset(source, -done)
+            asm.offset(output, -done * self.step.output.dtype.itemsize)
+            self.four(asm, work, each_pixel, done)
+        return asm.finish(f"{self.op.name}_pixels", self.summary(pixels))
 
 
-class Sum(Total[core.Sum], pixelwise.Sum):
+class Sum(_Reduction[core.Sum]):
     name = "arm-dsp sum"
+    operator = core.Sum
 
-    def four(self, asm: Thumb, word: Register, output: Register, each_pixel: EachPixel) -> None:
-        halves, totals = asm.registers("halves", 2), asm.registers("total", LANES)
+    def four(self, asm: Thumb, work: list[Register], each_pixel: EachPixel, done: int) -> None:
+        word, halves, sums = work[0], work[1:3], work[3:]
         for register in halves:
             asm.set(register, 0)
         each_pixel(lambda: add_lanes(asm, halves, word))
-        asm.load_words(output, totals, move=False)
-        for lane, running in enumerate(totals):
-            asm.sxtah(running, running, halves[lane % 2], *["ror #16"] * (lane >= 2))
-        asm.store_words(output, totals)
+        asm.load_words("output", sums, move=False)
+        for lane in range(done, LANES):
+            asm.sxtah(sums[lane], sums[lane], halves[lane % 2], *["ror #16"] * (lane >= 2))
+        asm.store_words("output", sums)
 
 
-class ReduceMax(Total[core.ReduceMax], pixelwise.ReduceMax):
-    name = "arm-dsp greatest"
+class ReduceMax(_Reduction[core.ReduceMax]):
+    name = "arm-dsp reduce-max"
+    operator = core.ReduceMax
 
-    def four(self, asm: Thumb, word: Register, output: Register, each_pixel: EachPixel) -> None:
-        greatest, spare = asm.register("greatest"), asm.register("spare")
-        asm.access("ldr", greatest, output)
+    def four(self, asm: Thumb, work: list[Register], each_pixel: EachPixel, done: int) -> None:
+        word, greatest, spare = work[:3]
+        asm.access("ldr", greatest, "output")
         each_pixel(lambda: keep_greater(asm, greatest, word, spare))
-        asm.stream("str", greatest, output, LANES)
+        asm.stream("str", greatest, "output", LANES)

@@ -28,9 +28,9 @@ class Lanewise(Run[Op]):
     @abstractmethod
     def formula(self) -> Term: ...
 
-    def prepare(self) -> int:
+    def choose_lanes(self) -> int:
         self._formula = self.formula()
-        self.table = table_of(self._formula)
+        self.constants = table_of(self._formula)
         return 4
 
     def enter(self, asm: Helium, spare: Register) -> Callable[[], None]:

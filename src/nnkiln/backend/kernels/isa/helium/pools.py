@@ -11,7 +11,6 @@ from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Helium, lane_type
 from nnkiln.backend.kernels.isa.helium.requantizer import clamp
 from nnkiln.backend.kernels.isa.helium.windows import Lanes, Tap
-from nnkiln.backend.kernels.nests.loops import write_taps_inside
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 
@@ -91,5 +90,4 @@ class AveragePool(Lanes[core.AveragePool]):
         return sums
 
     def argument(self, unit: Unit, inside: range) -> list[str]:
-        rows = write_taps_inside(unit, self.op.window.rows, "row", self.step.inputs[0].shape[1])
-        return [f"{2**30} / ({rows} * {len(inside)}) + 1"]
+        return [f"{2**30} / {self.divisor(unit, inside)} + 1"]

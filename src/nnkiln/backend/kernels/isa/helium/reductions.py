@@ -1,47 +1,39 @@
-"""Running sums and maxima over whole images."""
+"""Sums and maxima over whole images."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
 
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.contract import Declined, Op
-from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Cursor, Helium, load, store
 from nnkiln.backend.kernels.isa.helium.pools import greater
-from nnkiln.backend.kernels.nests.loops import Level, levels, rounds, write_nest
-from nnkiln.backend.kernels.portable import pixelwise
-from nnkiln.backend.kernels.syntax import c_type, linear
-from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.kernels.nests.reduction import AssembledReduction, ReductionOp
 from nnkiln.backend.lowering import core
-from nnkiln.targets import Target
 
 _MOST_VECTORS = 3
 """With one more for the values, none needs saving."""
 
 
-class Total(pixelwise.Total[Op]):
-    """Holds a few vectors of totals while it runs along the pixels."""
+class _Reduction(AssembledReduction[ReductionOp]):
+    """Holds a few vectors of results while it runs along the pixels."""
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code)
-        if step.output.dtype.itemsize > 4:
-            raise Declined("its totals have 64 bits")
-        self.stack_bytes = self._plan(step.rows)[1].stack_bytes
+    def prepare(self) -> None:
+        if self.step.output.dtype.itemsize > 4:
+            raise Declined("its sums have 64 bits")
 
     @property
     @abstractmethod
     def mnemonic(self) -> str: ...
 
-    def _plan(self, rows: int) -> tuple[list[Level], Routine]:
-        *outer, inner = levels(self.step.inputs, rows, skip=1) or [Level(1, (0,))]
+    def routine(self, pixels: int, stride: int) -> Routine:
         dtype, total_type = self.step.inputs[0].dtype, self.step.output.dtype
-        asm = Helium(f"const {c_type(dtype)} *input", f"{c_type(total_type)} *output")
+        asm = Helium(*self.parameters)
         source, output = asm.arguments
         left, values = asm.register("left"), asm.vector("values")
         totals = asm.vectors("totals", _MOST_VECTORS)
         lanes, size = VECTOR_BYTES // total_type.itemsize, dtype.itemsize
-        pitch, channels = inner.strides[0] * size, self.step.output.shape[3]
+        pitch, channels = stride * size, self.step.output.shape[3]
 
         def block(count: int) -> None:
             places = [
@@ -52,7 +44,7 @@ class Total(pixelwise.Total[Op]):
                 asm.mask(count % lanes, total_type.itemsize, left)
             for total, _, address, masked in places:
                 asm.masked(load(total_type), total, address, when=masked)
-            with asm.hardware_loop(inner.count):
+            with asm.hardware_loop(pixels):
                 cursor = Cursor(asm, source)
                 for total, first, _, masked in reversed(places):
                     address = (
@@ -68,25 +60,15 @@ class Total(pixelwise.Total[Op]):
         if channels >= width:
             with asm.rounds(channels // width, left):
                 block(width)
-                asm.offset(source, width * size - inner.count * pitch)
+                asm.offset(source, width * size - pixels * pitch)
                 asm.offset(output, _MOST_VECTORS * VECTOR_BYTES)
         if channels % width:
             block(channels % width)
-        summary = f"Fold {inner.count} pixels of {channels} channels into the totals."
-        return outer, asm.finish(f"{self.op.name}_pixels", summary)
-
-    def cost(self, rows: int) -> Cost:
-        nest, routine = self._plan(rows)
-        return rounds(nest) * routine.cost
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        nest, routine = self._plan(rows)
-        symbol = routine.add_to(unit)
-        calls = write_nest(nest, 1, lambda at: [f"{symbol}({linear('input', at[0])}, output);"])
-        return [*self.write_start(), *calls]
+        return asm.finish(f"{self.op.name}_pixels", self.summary(pixels))
 
 
-class Sum(Total[core.Sum], pixelwise.Sum):
+class Sum(_Reduction[core.Sum]):
+    operator = core.Sum
     name = "helium sum"
 
     @property
@@ -94,8 +76,9 @@ class Sum(Total[core.Sum], pixelwise.Sum):
         return "vadd.f32" if self.step.output.dtype.kind == "f" else "vadd.i32"
 
 
-class ReduceMax(Total[core.ReduceMax], pixelwise.ReduceMax):
-    name = "helium greatest"
+class ReduceMax(_Reduction[core.ReduceMax]):
+    operator = core.ReduceMax
+    name = "helium reduce-max"
 
     @property
     def mnemonic(self) -> str:

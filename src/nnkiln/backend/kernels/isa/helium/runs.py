@@ -6,45 +6,26 @@ from abc import abstractmethod
 from collections.abc import Callable
 
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.contract import Declined, Kernel, Op, streaming_overlap_offset
-from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.contract import Declined, Op
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Helium, load, store
-from nnkiln.backend.kernels.nests.loops import Level, levels, operand_names, rounds, write_nest
-from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.kernels.nests.runs import AssembledRuns, Loops
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
-from nnkiln.targets import Target
-
-_SHORTEST_RUN = 3
 
 
-class Run(Kernel[Op]):
-    """The routine runs the two innermost loops. It takes the operands, then any table."""
+class Run(AssembledRuns[Op]):
+    own_loops, shortest_run = 2, 3
 
-    table: Array | None = None
-    broadcasts = False
-    """Whether an input may stay on one element for a whole run."""
-
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code)
-        self.views = [*step.inputs, step.output]
-        nest = levels(self.views, step.rows)
-        if not nest or nest[-1].count < _SHORTEST_RUN:
-            raise Declined("its elements do not lie in runs of three or more")
-        self.strides = nest[-1].strides
-        if self.strides[-1] != 1 or not set(self.strides) <= {1, int(not self.broadcasts)}:
-            raise Declined("its elements are not adjacent")
+    def prepare(self) -> None:
         if max(view.dtype.itemsize for view in self.views) > 4:
             raise Declined("its elements have 64 bits")
-        self.lane_bytes = self.prepare()
-        if len(self.views) + (self.table is not None) > Helium.argument_registers:
+        self.lane_bytes = self.choose_lanes()
+        if len(self.parameters) > Helium.argument_registers:
             raise Declined("it has too many operands")
-        self.stack_bytes = self._plan(step.rows)[1].stack_bytes
 
     @abstractmethod
-    def prepare(self) -> int:
-        """Set `table` if there is one, and give the bytes in a lane; or decline."""
+    def choose_lanes(self) -> int:
+        """Set `constants` if there are any, and give the bytes in a lane; or decline."""
 
     @abstractmethod
     def enter(self, asm: Helium, spare: str) -> Callable[[], None]:
@@ -60,13 +41,8 @@ class Run(Kernel[Op]):
         mnemonic = store(self.step.output.dtype, self.lane_bytes)
         self.load(asm, vector, len(self.step.inputs), mnemonic)
 
-    def _plan(self, rows: int) -> tuple[list[Level], Routine]:
-        nest = levels(self.views, rows)
-        count = nest.pop().count if nest else 1
-        outer = nest.pop() if nest else Level(1, self.strides)
-        *inputs, output = operand_names(self.step)
-        parameters = [*(f"const void *{name}" for name in inputs), f"void *{output}"]
-        asm = Helium(*parameters, *["const void *table"] * (self.table is not None))
+    def routine(self, loops: Loops) -> Routine:
+        asm, outer, count = Helium(*self.parameters), loops[0], loops[1].count
         spare, runs_left = asm.register("spare"), asm.register("runs_left")
         body = self.enter(asm, spare)
         covered = count + -count % (VECTOR_BYTES // self.lane_bytes)
@@ -78,26 +54,7 @@ class Run(Kernel[Op]):
                 rest = outer.strides[index] - covered * self.strides[index]
                 asm.offset(asm.arguments[index], rest * view.dtype.itemsize)
         summary = f"{self.op.name.title()}: {outer.count} x {count} elements."
-        return nest, asm.finish(f"{self.op.name}_run", summary)
-
-    def cost(self, rows: int) -> Cost:
-        nest, routine = self._plan(rows)
-        return rounds(nest) * routine.cost
-
-    def overlap_offset(self, rows: int) -> int | None:
-        elements = rows * self.step.output.size // (self.step.batches * self.step.rows)
-        return streaming_overlap_offset(self.step, elements)
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        nest, routine = self._plan(rows)
-        symbol, names = routine.add_to(unit), operand_names(self.step)
-        table = [] if self.table is None else [unit.constant("table", self.table)]
-
-        def call(indices: list[str]) -> list[str]:
-            pointers = [linear(name, index) for name, index in zip(names, indices, strict=True)]
-            return [f"{symbol}({', '.join(pointers + table)});"]
-
-        return write_nest(nest, len(names), call)
+        return asm.finish(f"{self.op.name}_run", summary)
 
 
 def gather(asm: Helium, values: str, indices: str, table: Array, lane_bytes: int) -> None:
@@ -110,7 +67,7 @@ class Copy(Run[core.Copy]):
     name = "helium copy"
     operator = core.Copy
 
-    def prepare(self) -> int:
+    def choose_lanes(self) -> int:
         return self.step.output.dtype.itemsize
 
     def enter(self, asm: Helium, spare: str) -> Callable[[], None]:
@@ -127,7 +84,7 @@ class Fill(Run[core.Fill]):
     name = "helium fill"
     operator = core.Fill
 
-    def prepare(self) -> int:
+    def choose_lanes(self) -> int:
         return self.step.output.dtype.itemsize
 
     def enter(self, asm: Helium, spare: str) -> Callable[[], None]:
@@ -142,8 +99,8 @@ class Lookup(Run[core.Lookup]):
     name = "helium lookup"
     operator = core.Lookup
 
-    def prepare(self) -> int:
-        self.table = self.op.table
+    def choose_lanes(self) -> int:
+        self.constants = self.op.table
         return self.op.table.itemsize
 
     def enter(self, asm: Helium, spare: str) -> Callable[[], None]:

@@ -10,12 +10,10 @@ from typing import ClassVar
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
-from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Cursor, Helium, load, store
 from nnkiln.backend.kernels.nests.loops import TileRun
 from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
-from nnkiln.backend.kernels.syntax import c_type, linear
-from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.kernels.syntax import c_type
 from nnkiln.backend.lowering import core
 from nnkiln.targets import Target
 
@@ -34,7 +32,7 @@ class Lanes(Sliding[WindowOp]):
     fewer than one, loads and stores are masked.
     """
 
-    shrinks = True
+    shrinks = whole_runs = True
     reads_padding: ClassVar[bool] = False
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
@@ -157,16 +155,6 @@ class Lanes(Sliding[WindowOp]):
             f"{self.op.name.replace('_', ' ')}, with {len(inside)} columns inside the input.",
         )
 
-    def cost(self, rows: int) -> Cost:
-        return total(routine.cost for _, routine in self.routines)
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        columns, lines = self.op.window.columns, []
-        stride = self.step.inputs[0].strides[2] * self.dtype.itemsize
-        for run, routine in self.routines:
-            (inside,) = run.inside
-            column = columns.positions(run.first).start + self._middle(inside) * columns.dilation
-            output = linear("output", run.first * self.step.output.strides[2])
-            arguments = ["window", str(column * stride), output, *self.argument(unit, inside)]
-            lines.append(f"{routine.add_to(unit)}({', '.join(arguments)});")
-        return lines
+    def first_column(self, inside: Sequence[range]) -> int:
+        columns = self.op.window.columns
+        return -columns.before + self._middle(inside[0]) * columns.dilation

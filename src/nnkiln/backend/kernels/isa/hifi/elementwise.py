@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 
-from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.contract import Op
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.hifi.library import (
     CALL_COST,
@@ -13,40 +13,30 @@ from nnkiln.backend.kernels.isa.hifi.library import (
     check_rounding,
     check_shifts,
 )
-from nnkiln.backend.kernels.nests.loops import Level, levels, rounds, write_nest
-from nnkiln.backend.kernels.syntax import linear
+from nnkiln.backend.kernels.nests.runs import Loops, Runs
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops import Requantization
 from nnkiln.targets import Target
 
 
-class _Binary(LibraryKernel[Op]):
+class _Binary(LibraryKernel[Op], Runs[Op]):
     """One call for each run that is dense in all three operands."""
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code)
-        if any(set(self._nest(rows)[-1].strides) != {1} for rows in (1, step.rows)):
-            raise Declined("xa_nnlib's kernel takes operands whose channels are all adjacent")
+    shortest_run = 0
 
     @abstractmethod
     def compute(self, unit: Unit, a: str, b: str, output: str, count: int) -> list[str]: ...
 
-    def cost(self, rows: int) -> Cost:
-        *outer, run = self._nest(rows)
-        return Cost(rounds(outer) * (CALL_COST + 4 * run.count))
+    def run_cost(self, loops: Loops) -> Cost:
+        return Cost(CALL_COST + 4 * loops[0].count)
 
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        *outer, run = self._nest(rows)
+    def overlap_offset(self, rows: int) -> None:
+        """The library does not promise to work in place."""
 
-        def body(indices: list[str]) -> list[str]:
-            a, b, output = map(linear, ("input", "input1", "output"), indices)
-            return self.compute(unit, a, b, output, run.count)
-
-        return write_nest(outer, 3, body)
-
-    def _nest(self, rows: int) -> list[Level]:
-        return levels([*self.step.inputs, self.step.output], rows) or [Level(1, (1, 1, 1))]
+    def write_run(self, unit: Unit, loops: Loops, indices: list[str]) -> list[str]:
+        a, b, output = self.pointers(indices)
+        return self.compute(unit, a, b, output, loops[0].count)
 
 
 def _result(scale: Requantization) -> tuple[int, ...]:

@@ -91,7 +91,7 @@ class ReduceMax(Total[core.ReduceMax]):
     operator = core.ReduceMax
 
     def parts(self) -> tuple[list[str], list[str], list[str]]:
-        b, least = suffix(self.dtype), f"Q6_Vb_vsplat_R({int(self.op.minimum)})"
+        b, least = suffix(self.dtype), f"Q6_Vb_vsplat_R({int(self.op.identity)})"
         return (
             [f"hvx most = row ? hvx_load_part(totals, part) : {least};"],
             [f"most = Q6_V{b}_vmax_V{b}V{b}(most, x);"],
