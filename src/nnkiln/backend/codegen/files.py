@@ -17,6 +17,7 @@ from nnkiln.backend.codegen.stepping import write_stages
 from nnkiln.backend.codegen.steps import trace_of
 from nnkiln.backend.codegen.text import comment, templates
 from nnkiln.backend.kernels.offload import CACHE_LINE
+from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.kernels.unit import Constant, Function, Unit, estimate_code
 from nnkiln.backend.schedule.context import extra_fields
 from nnkiln.backend.schedule.plan import Plan
@@ -115,6 +116,8 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
         f"{options.name}{suffix}": _TEMPLATES.get_template(f"model{suffix}.jinja").render(context)
         for suffix in (".h", ".c", "_weights.c")
     }
+    source = f"{options.name}.c"
+    files[source] = files[source].replace(PREFIX, options.name.upper())
     if target.word_bytes > 1:
         bases = [region.name for region in plan.bases]
         files = {name: in_words(text, bases) for name, text in files.items()}

@@ -10,6 +10,7 @@ import numpy as np
 from nnkiln.backend.codegen import weights_file
 from nnkiln.backend.codegen.nested import NestingWriter
 from nnkiln.backend.codegen.text import templates
+from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.kernels.unit import Constant, Function, Unit
 from nnkiln.backend.lowering.views import Buffer
 from nnkiln.backend.schedule.conflicts import Owner
@@ -60,6 +61,7 @@ def write_opencl(serial: Plan) -> OpenClProgram:
     macros = [f"#define {symbol} {address}" for symbol, address in weights.addresses]
     own = [each.symbol for each in unit.definitions if isinstance(each, Function)]
     code = _as_opencl("\n\n".join(["\n".join(macros), *functions]), own)
+    code = code.replace(PREFIX, _NAME.upper())
 
     arena = bytearray(plan.regions[0].size)
     for view in plan.graph.state:

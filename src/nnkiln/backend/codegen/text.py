@@ -27,9 +27,11 @@ def templates(package: str) -> jinja2.Environment:
 
 
 def quoted(name: str) -> str:
-    """A name in printable ASCII that can neither open nor close a comment, nor form a trigraph."""
+    """A name in printable ASCII that forms no end of a comment, trigraph or placeholder."""
     short = name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."
-    return re.sub(r"(?<=\*)/|(?<=/)\*|(?<=\?)\?", r"\\\g<0>", json.dumps(short))
+    return re.sub(
+        r"(?<=\*)/|(?<=/)\*|(?<=\?)\?|(?<=@NAME)@|(?<=@self)@", r"\\\g<0>", json.dumps(short)
+    )
 
 
 def string_literal(text: str) -> str:

@@ -9,6 +9,10 @@ from typing import Any
 import numpy as np
 
 INDENT = "    "
+PREFIX = "@NAME@"
+"""Stands for the model's name in capitals, with which every macro starts."""
+OUT_OF_LINE = f"{PREFIX}_STEP"
+"""In place of `static`: the function is never inlined, and its callers assume nothing of it."""
 
 
 def c_type(dtype: np.dtype[Any]) -> str:
@@ -61,6 +65,12 @@ def block(head: str, body: Iterable[str]) -> list[str]:
     return [f"{head} {{", *indented(body), "}"]
 
 
+def when(condition: str, body: Iterable[str], otherwise: Iterable[str] = ()) -> list[str]:
+    """An `if`, which always has braces."""
+    lines, others = block(f"if ({condition})", body), list(otherwise)
+    return [*lines[:-1], *block("} else", others)] if others else lines
+
+
 def loop(index: str, count: int, body: Iterable[str], start: int = 0, step: int = 1) -> list[str]:
     advance = f"++{index}" if step == 1 else f"{index} += {step}"
     return block(
@@ -70,7 +80,7 @@ def loop(index: str, count: int, body: Iterable[str], start: int = 0, step: int 
 
 def rolled(lines: list[str]) -> list[str]:
     """Keep the compiler from unrolling a loop, where that would only cost flash and stack."""
-    return [f"ROLLED {lines[0]}", *lines[1:]]
+    return [f"{PREFIX}_ROLLED {lines[0]}", *lines[1:]]
 
 
 def loop_if_many(index: str, count: int, body: Iterable[str]) -> list[str]:
