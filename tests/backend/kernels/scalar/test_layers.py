@@ -76,7 +76,7 @@ def test_a_convolution_does_without_a_wide_panel_where_ram_is_short(target):
     b = Builder()
     y = b.conv(b.conv(b.input((1, 2, 4, 130)), 9, 1), 3)
     build = assert_compiled_agrees(b, y, target=target, optimize="ram")
-    assert "frugal conv" in kernels(build)
+    assert "low-scratch conv" in kernels(build)
     assert build.program.arena_bytes < 2 * 4 * 130 + 8 * 130
 
 

@@ -6,7 +6,9 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
+
+import numpy as np
 
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.cost import Cost, total
@@ -30,6 +32,19 @@ class Pixel:
 
 
 Pixels = tuple[Pixel, ...]
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Where the values of one pixel's window lie. Distances are in elements."""
+
+    rows: int
+    """Row pointers for each pixel; 0 if im2col is handed the pixels' address itself."""
+    taps: int
+    tap_stride: int
+    depth: int
+    padding: int | float
+    dtype: np.dtype[Any]
 
 
 @dataclass(frozen=True)
@@ -91,6 +106,9 @@ class TiledConvolution(Kernel[Op]):
         """Each channel's weights, by row pointer, then tap, then depth."""
         self.most_pixels = self._width * min(step.rows, self.most_rows or step.rows)
         """In a band."""
+        self.windows = Windows(
+            self.pointers, self.taps, self.tap_stride, self.depth, op.padding, image.dtype
+        )
 
     @abstractmethod
     def tile_cost(self, pixels: Pixels) -> Cost: ...

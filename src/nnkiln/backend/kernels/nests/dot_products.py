@@ -1,6 +1,6 @@
 """Convolutions as dot products of 16-bit arrays, with weights that stay packed in flash.
 
-The windows of a few pixels are gathered into scratch. Each channel's weights are then unpacked
+The windows of a few pixels are packed into scratch. Each channel's weights are then unpacked
 once, beside them, and multiplied with each.
 """
 
@@ -88,7 +88,7 @@ class DotProducts(Kernel[Op]):
         self.scratch_bytes = self.scratch_for(step.rows)
 
     def _panel(self, rows: int) -> int:
-        """Pixels to gather at a time, evened out over the band."""
+        """Pixels to pack at a time, evened out over the band."""
         pixels = rows * self.step.output.shape[2]
         most = min(max(self.most_panel_words // self._length, 2), self.most_pixels)
         return math.ceil(pixels / math.ceil(pixels / most))
@@ -120,10 +120,10 @@ class DotProducts(Kernel[Op]):
         place += [f"const int32_t r = (first + p) / {width}, x = first + p - r * {width};"] * (
             rows > 1 and width > 1
         )
-        gather = [
+        im2col = [
             *place,
             f"int16_t *{self.restrict}to = scratch + {linear(('p', length), length)};",
-            *self._gather(r, x),
+            *self._im2col(r, x),
             *["*to++ = 0;"] * (length - self._taps),
             f"places[p] = {linear((r, output.strides[1]), (x, output.strides[2]))};",
         ]
@@ -142,7 +142,7 @@ class DotProducts(Kernel[Op]):
             *block("for (int p = 0; p < count; p++)", store),
         ]
         group = [
-            *block("for (int p = 0; p < count; p++)", gather),
+            *block("for (int p = 0; p < count; p++)", im2col),
             *loop_if_many("k", each, channel),
         ]
         body = [
@@ -153,7 +153,7 @@ class DotProducts(Kernel[Op]):
         ]
         return loop("first", math.ceil(pixels / panel), body, step=panel)
 
-    def _gather(self, r: str, x: str) -> list[str]:
+    def _im2col(self, r: str, x: str) -> list[str]:
         """Copy one pixel's window of one group's channels to `to`."""
         image, op, planes = self.step.inputs[0], self.op, self.step.planes
         depth, columns = op.weights.shape[3], op.window.columns

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.backend.kernels.contract import Kernel
-from nnkiln.backend.kernels.scalar.convolution import Convolution, Dense, LowScratchConvolution
+from nnkiln.backend.kernels.scalar.convolution import Convolution
 from nnkiln.backend.kernels.scalar.elementwise import Add, Copy, Lookup, Multiply, Prelu
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.recurrent import Lstm, Svdf
@@ -12,9 +12,7 @@ from nnkiln.backend.kernels.scalar.windows import AveragePool, Depthwise, MaxPoo
 from nnkiln.backend.lowering.core import CoreOperator
 
 _KINDS = (
-    Dense,
     Convolution,
-    LowScratchConvolution,
     Depthwise,
     AveragePool,
     MaxPool,

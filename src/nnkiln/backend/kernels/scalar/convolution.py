@@ -1,32 +1,31 @@
-"""Convolutions and dense layers: gather a few pixels, then multiply them by all the weights."""
+"""Convolutions and dense layers: pack a few pixels, then multiply them by all the weights."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.contract import Declined
-from nnkiln.backend.kernels.cost import Cost, total
-from nnkiln.backend.kernels.nests.convolution import Pixel, Pixels, Site, TiledConvolution
+from nnkiln.backend.kernels.nests.convolution import Pixel, Pixels
+from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
 from nnkiln.backend.kernels.scalar import lanes
-from nnkiln.backend.kernels.scalar.im2col import Gather, Layout
+from nnkiln.backend.kernels.scalar.im2col import Im2col
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.tile import Tile, TileShape
 from nnkiln.backend.kernels.scalar.weights import Coding
-from nnkiln.backend.kernels.syntax import linear
-from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
 from nnkiln.targets import Target
 
 _NARROW_ROW = 5
-"""In rows of up to this many pixels, tiles may span rows. Each tile then has its own gather."""
+"""In rows of up to this many pixels, tiles may span rows. Each tile then has its own im2col."""
 
 _PRODUCTS, _SMALL_CODE_PRODUCTS = 32, 8
-_GATHERED, _SMALL_CODE_GATHERED = 4, 1
+_PACKED, _SMALL_CODE_PACKED = 4, 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,24 +39,32 @@ class _Part:
     streams: Array
 
 
-class Convolution(TiledConvolution[core.Convolution]):
+class Convolution(MatrixProduct[core.Convolution]):
     name = "conv"
     operator = core.Convolution
     isa: ClassVar[InstructionSet]
-    narrow: ClassVar[bool] = False
-    """Whether it takes one pixel at a time, without widening it."""
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+    @classmethod
+    def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], Convolution]]:
+        lone = step.rows * step.output.shape[2] == 1
+        for narrow in (lone, not lone):
+            for small_code in (False, True):
+                yield partial(cls, step, target, small_code, narrow)
+
+    def __init__(
+        self, step: core.Step, target: Target, small_code: bool, narrow: bool = False
+    ) -> None:
+        """If `narrow`, it takes one pixel at a time as it is stored, and a 1x1 needs no panel."""
+        self.narrow = narrow
         # Sums of 16-bit values fill a word each.
         widest = lanes.PIXELS if step.output.dtype.itemsize == 1 else 2
         self.widest = 1 if self.narrow else widest
         super().__init__(step, target, small_code, self.widest, _NARROW_ROW)
-        self.check()
+        if narrow:
+            kind = "dense" if step.rows * step.output.shape[2] == 1 else "low-scratch conv"
+            self.name = f"{self.isa.name} {kind}"
         op, isa, taps = self.op, self.isa, self.matrix.shape[1]
         self._coding = Coding(isa, op, small_code, nibbles=op.weight_bits == 4)
-        self._layout = Layout(
-            self.pointers, self.taps, self.tap_stride, self.depth, op.padding, op.dtype
-        )
         stretch = taps
         if self.widest == lanes.PIXELS:
             centred = self.matrix.astype(np.int16) - op.weight_zero_point
@@ -69,16 +76,11 @@ class Convolution(TiledConvolution[core.Convolution]):
         most = isa.dense_channels if self.narrow else isa.tile_channels
         self._parts = self._pack(1 if small_code else most)
         self._in_place = self.narrow and self.flat
-        self._gathers: dict[Pixels, Routine] = {}
-        self._tiles: dict[int, list[Routine]] = {}
+        self._tiles: dict[int, list[Call]] = {}
         self.scratch_bytes = self._panel_bytes(self.most_pixels)
-        # No other gather or tile keeps as much as the widest.
+        # No other routines keep as much as the widest.
         widest = min(self.widest, self.most_pixels)
-        pixels = tuple(Pixel(0, 0, range(self.taps)) for _ in range(widest))
-        self.stack_bytes = max(r.stack_bytes for r in (self._gather(pixels), *self._tile(widest)))
-
-    def check(self) -> None:
-        """Decline, before any work is done."""
+        self.stack_bytes = self.stack_for((Pixel(0, 0, range(self.taps)),) * widest)
 
     def _pack(self, most: int) -> list[_Part]:
         """Blocks that divide the channels evenly need only one routine."""
@@ -107,56 +109,17 @@ class Convolution(TiledConvolution[core.Convolution]):
     def overlap_offset(self, rows: int) -> int | None:
         return None if self._in_place else super().overlap_offset(rows)
 
-    def _gather(self, pixels: Pixels) -> Routine:
-        if pixels not in self._gathers:
-            unroll = _SMALL_CODE_GATHERED if self.small_code else _GATHERED
-            gather = Gather(self.isa.machine, self._layout, pixels, self.narrow, unroll)
-            self._gathers[pixels] = gather.routine()
-        return self._gathers[pixels]
+    def im2col(self, pixels: Pixels) -> Routine | None:
+        if self._in_place:
+            return None
+        unroll = _SMALL_CODE_PACKED if self.small_code else _PACKED
+        return Im2col(self.isa.machine, self.windows, pixels, self.narrow, unroll).routine()
 
-    def _tile(self, pixels: int) -> list[Routine]:
-        if pixels not in self._tiles:
-            self._tiles[pixels] = [
-                Tile(
-                    self.isa.machine, self._coding, self._shape, pixels, part.blocks, part.channels
-                ).routine()
+    def calls(self, pixels: Pixels) -> list[Call]:
+        if (count := len(pixels)) not in self._tiles:
+            tile = partial(Tile, self.isa.machine, self._coding, self._shape, count)
+            self._tiles[count] = [
+                Call(tile(part.blocks, part.channels).routine(), part.streams, output=part.first)
                 for part in self._parts
             ]
-        return self._tiles[pixels]
-
-    def tile_cost(self, pixels: Pixels) -> Cost:
-        gathering = Cost() if self._in_place else self._gather(pixels).cost
-        return gathering + total(tile.cost for tile in self._tile(len(pixels)))
-
-    def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
-        panel, lines = site.source, []
-        if not self._in_place:
-            panel = "scratch"
-            lines.append(f"{self._gather(pixels).add_to(unit)}({site.source}, scratch);")
-        for part, tile in zip(self._parts, self._tile(len(pixels)), strict=True):
-            stream = unit.constant("weights", part.streams), (site.group, part.streams.shape[1])
-            output = linear(site.output, part.first)
-            lines.append(f"{tile.add_to(unit)}({panel}, {linear(*stream)}, {output});")
-        return lines
-
-
-class Dense(Convolution):
-    """With one pixel, many channels share each input."""
-
-    name = "dense"
-    narrow = True
-
-    def check(self) -> None:
-        if self.step.rows * self.step.output.shape[2] > 1:
-            raise Declined("it has more than one pixel")
-
-
-class LowScratchConvolution(Convolution):
-    """Its panel is one window, as it is stored. A 1x1 convolution needs none."""
-
-    name = "low-scratch conv"
-    narrow = True
-
-    def check(self) -> None:
-        if self.step.rows * self.step.output.shape[2] == 1:
-            raise Declined("it has one pixel")
+        return self._tiles[count]

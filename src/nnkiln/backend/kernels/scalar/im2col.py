@@ -1,36 +1,22 @@
-"""Gather the windows of a tile's pixels into a panel, a tap after another."""
+"""Pack the windows of a tile's pixels into a panel, a tap after another."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from functools import partial
 from itertools import groupby
 
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.nests.convolution import Pixels
+from nnkiln.backend.kernels.nests.convolution import Pixels, Windows
 from nnkiln.backend.kernels.scalar import lanes
-from nnkiln.backend.kernels.scalar.machine import WORD, Cell, Cursor, Machine, Type
+from nnkiln.backend.kernels.scalar.machine import WORD, Cell, Cursor, Machine
 from nnkiln.backend.kernels.syntax import c_type
 
 
-@dataclass(frozen=True)
-class Layout:
-    """Where the values of one pixel's window lie."""
-
-    rows: int
-    """Row pointers for each pixel; 0 if the routine is handed the pixels' address itself."""
-    taps: int
-    tap_stride: int
-    depth: int
-    padding: int
-    dtype: Type
-
-
-class Gather:
+class Im2col:
     """The panel has one or two words for each value of the window or, if `narrow`, the value."""
 
     def __init__(
-        self, machine: type[Machine], layout: Layout, pixels: Pixels, narrow: bool, unroll: int
+        self, machine: type[Machine], layout: Windows, pixels: Pixels, narrow: bool, unroll: int
     ) -> None:
         self.layout, self.pixels, self.narrow, self.unroll = layout, pixels, narrow, unroll
         kind = c_type(layout.dtype)
@@ -62,8 +48,8 @@ class Gather:
             self._row(taps_left)
         values = max(layout.rows, 1) * layout.taps * layout.depth
         edge = any(len(pixel.inside) < layout.taps for pixel in self.pixels)
-        summary = f"Gather {len(self.pixels)} x {values} input values into the panel"
-        return asm.finish("gather", summary + (", padding the edge." if edge else "."))
+        summary = f"Pack {len(self.pixels)} x {values} input values into the panel"
+        return asm.finish("im2col", summary + (", padding the edge." if edge else "."))
 
     def _point(self) -> None:
         asm, rows, nbytes = self.asm, self.layout.rows, self.layout.dtype.itemsize
@@ -115,7 +101,7 @@ class Gather:
                 if present:
                     source.load(layout.dtype, value)
                 else:
-                    asm.set(value, layout.padding)
+                    asm.set(value, int(layout.padding))
                 source.advance(layout.dtype.itemsize)
             if len(self.values) == lanes.PIXELS:
                 lanes.join(asm, *self.values)
