@@ -15,8 +15,6 @@ from nnkiln.apps.samples import Data, Numbers, Preprocessing, conform_sample, re
 from nnkiln.apps.vision.processing import Processing, Request
 from nnkiln.backend import compiler
 from nnkiln.backend.codegen.program import Program
-from nnkiln.backend.codegen.stages import StagedProgram
-from nnkiln.backend.stages import refuse_with_groups
 from nnkiln.execute.devices import Device, open_device
 from nnkiln.execute.devices.agent import DEFAULT_BAUD, SerialBoard, agent_files
 from nnkiln.execute.profile import Profile, profile, summarize
@@ -35,7 +33,7 @@ from nnkiln.report.groups import with_groups
 from nnkiln.report.offload import with_partition
 from nnkiln.support.declarations import from_keywords
 from nnkiln.support.errors import InputError
-from nnkiln.support.options import Extras, Options, PixelFormat, Resize, TaskKind
+from nnkiln.support.options import Extras, Options, PixelFormat, Resize, TaskKind, refuse
 from nnkiln.support.progress import announce
 
 
@@ -100,13 +98,15 @@ class Build:
         """
         extras = from_keywords(Extras, keywords)
         lib, agent, project, fastrpc = extras.lib, extras.agent, extras.project, extras.fastrpc
-        self._refuse_groups(agent=agent, project=project, fastrpc=fastrpc)
+        self._refuse_groups(fastrpc=fastrpc)
         compiler.check_octets(self.toolchain.target, agent=agent, project=project)
         pipeline = {}
-        if isinstance(self.program, StagedProgram):
+        if self.program.groups:
             pipeline = pipeline_files(self.program)
-            if lib and {each.target for each in self.program.groups} != {self.toolchain.target}:
-                raise InputError("--lib makes one library, so every group must be for --target")
+            if (lib or project) and {each.target for each in self.program.groups} != {
+                self.toolchain.target
+            }:
+                raise InputError("--lib and --project need every group to be for --target")
         library = build_library(self.name, self.files, self.toolchain) if lib else None
         extra = agent_files(self.program, self.toolchain.target.name) if agent else {}
         files: dict[str, str | bytes] = {
@@ -122,7 +122,6 @@ class Build:
     def open(self, *, port: str | None = None, baud: int = DEFAULT_BAUD) -> Device:
         """Start the code: natively, on the target's emulator, or on the board at a serial port."""
         if port is not None:
-            self._refuse_groups(port=port)
             return SerialBoard(
                 self.program, self.toolchain, port, baud, bool(self.model.graph.state)
             )
@@ -180,8 +179,8 @@ class Build:
         return compiler.trade_offs(graph, self.toolchain.target, self.options)
 
     def _refuse_groups(self, **asked: object) -> None:
-        if isinstance(self.program, StagedProgram):
-            refuse_with_groups(**asked)
+        if self.program.groups:
+            refuse(asked, "cannot apply to layer groups")
 
 
 def check_runnable(build: Build) -> None:

@@ -12,8 +12,7 @@ from typing import Any
 
 from nnkiln.api.build import Build
 from nnkiln.api.model import Model
-from nnkiln.backend import compiler
-from nnkiln.backend.stages import compile_groups
+from nnkiln.backend.stages import generate_program
 from nnkiln.execute.toolchains import find_toolchain
 from nnkiln.export.fitting import choose_target, fit
 from nnkiln.export.tvmc import make_artifacts
@@ -59,14 +58,7 @@ def compile(model: Model, target: str | None = None, **keywords: Any) -> Build:
     try:
         if options.stream is not None:
             model = Model(model.path, over_window(model.graph, options.stream))
-        groups = options.groups if options.layer_groups is None else options.layer_groups
-        if groups is not None or options.group_targets:
-            groups = 1 if groups is None else groups
-            grouped = compile_groups(
-                model.graph, core, options, groups, dict(options.group_targets)
-            )
-            return Build(model, options, toolchain, grouped)
-        generate = partial(compiler.generate, model.graph, core)
+        generate = partial(generate_program, model.graph, core)
         options, program, layout = fit(generate, options, board)
     except (InputError, CheckError) as error:
         raise type(error)(f"{model.path}: {error.summary}", *error.details) from error

@@ -160,7 +160,7 @@ def _advice(
         yield "Give --memory more, or leave it out."
     if short <= bank.reserved:
         yield f"It would fit if the board file's memory.{bank.name}.reserved were that much less."
-    tasks = program.plan.tasks if program.plan else []
+    tasks = program.tasks
     floats = sum(task.step.macs for task in tasks if task.step.output.dtype.kind == "f")
     if 2 * floats > sum(task.step.macs for task in tasks):
         yield "`nnkiln quantize` would make its weights and activations about a quarter the size."

@@ -19,7 +19,7 @@ _RESERVED_TARGETS |= {"debug", "general", "optimized", "m", "c", "gcc", "edit_ca
 
 def project_files(wrappers: Wrappers, toolchain: Toolchain) -> dict[str, str]:
     """Give the files that the user may go on to edit, by their paths within the model's folder."""
-    if any(task.kernel.fallible for task in wrappers.plan.tasks):
+    if any(task.kernel.fallible for task in wrappers.program.tasks):
         raise InputError(
             "--project cannot link the NPU's driver, or a vendor's library",
             "Use --self-test, and call it from a project that has it.",

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from nnkiln.backend.codegen.c28x import in_words
-from nnkiln.backend.codegen.interface import describe_ports
 from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.codegen.text import quoted, templates
 from nnkiln.backend.kernels.syntax import literal
 from nnkiln.backend.schedule.context import offloads
-from nnkiln.backend.schedule.plan import Plan
 from nnkiln.export.layout import Layout, Part
 from nnkiln.export.self_test import known_answer
 from nnkiln.ir import Graph
@@ -33,11 +31,6 @@ class Wrappers:
     layout: Layout | None
     processing: Mapping[str, str]
     """The C that goes before and after the model, by file name."""
-
-    @property
-    def plan(self) -> Plan:
-        assert self.program.plan is not None
-        return self.program.plan
 
     @cached_property
     def files(self) -> dict[str, str]:
@@ -76,7 +69,7 @@ class Wrappers:
         return files
 
     def self_test(self) -> dict[str, str]:
-        stimuli, answers = known_answer(self.graph, offloads(self.plan.tasks))
+        stimuli, answers = known_answer(self.graph, offloads(self.program.tasks))
         text = self.render("self_test.c", stimuli=stimuli, answers=answers)
         return {f"{self.program.name}_self_test.c": text}
 
@@ -97,7 +90,7 @@ class Wrappers:
 
     @cached_property
     def _context(self) -> dict[str, object]:
-        inputs, outputs = describe_ports(self.graph, self.plan)
+        inputs, outputs = self.program.ports
         parts = self.layout.parts if self.layout else []
         return {
             "name": self.program.name,
@@ -106,10 +99,12 @@ class Wrappers:
             "program": self.program,
             "inputs": inputs,
             "outputs": outputs,
-            "stages": len(self.plan.groups),
+            "stages": self.program.pieces,
             "regions": [region for region in self.program.regions if region.size],
             "board": self.layout and self.layout.board,
-            "cache": self.layout.board.cache if self.layout and offloads(self.plan.tasks) else None,
+            "cache": self.layout.board.cache
+            if self.layout and offloads(self.program.tasks)
+            else None,
             "copied": any(part.label == "weights to copy" for part in parts),
             "arenas": [part for part in parts if part.label == "arena"],
             "moved": [part for part in parts if _needs_placing(part)],

@@ -1,5 +1,7 @@
 """Graph to Graph rewrites, each of which keeps every output's bits."""
 
+from collections.abc import Callable, Sequence
+
 from nnkiln.ir import Graph
 from nnkiln.passes.constant_channels import fold_constant_channels
 from nnkiln.passes.constants import fold_constants
@@ -19,7 +21,16 @@ PASSES = (
 
 
 def canonicalize(graph: Graph) -> Graph:
-    for rewrite in PASSES:
+    return _apply(graph, PASSES)
+
+
+def canonicalize_for_any_device(graph: Graph) -> Graph:
+    """A table has no TFLite form, so the passes from there on are for what stays on the CPU."""
+    return _apply(graph, PASSES[: PASSES.index(tabulate_functions)])
+
+
+def _apply(graph: Graph, passes: Sequence[Callable[[Graph], Graph]]) -> Graph:
+    for rewrite in passes:
         graph = rewrite(graph)
         _check(graph, rewrite.__name__)
     return graph

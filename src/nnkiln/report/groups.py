@@ -5,36 +5,43 @@ from __future__ import annotations
 from typing import Any
 
 from nnkiln.backend.codegen.program import Program
-from nnkiln.backend.codegen.stages import StagedProgram
 from nnkiln.report.terminal import say, spans, table
 
 Document = dict[str, Any]
 
 
 def with_groups(report: Document, program: Program) -> Document:
-    if not isinstance(program, StagedProgram):
+    """With an NPU, what the report had as `groups` moves under `npu`."""
+    if not program.groups:
         return report
+    homes = {n: stage.name for stage in program.groups for x in stage.graph.nodes for n in x.layers}
+    members: dict[str, list[Document]] = {stage.name: [] for stage in program.groups}
+    home = program.groups[0].name
+    for layer in report["layers"]:
+        home = homes.get(layer["index"], home)  # One that was folded away follows the last.
+        members[home].append(layer)
     groups, devices = [], dict[int, str]()
-    for group in program.groups:
-        indices = {node.layers[-1] for node in group.graph.nodes}
-        layers = [layer for layer in report["layers"] if layer["index"] in indices]
+    for stage in program.groups:
+        layers = members[stage.name]
         counts = [layer["instructions"] for layer in layers]
-        devices |= dict.fromkeys(indices, group.target.name)
+        on_cpu = (layer["index"] for layer in layers if layer["device"] == report["target"])
+        devices |= dict.fromkeys(on_cpu, stage.target.name)
         groups.append(
             {
-                "name": group.program.name,
-                "device": group.target.name,
+                "name": stage.name,
+                "device": stage.target.name,
                 "macs": sum(layer["macs"] for layer in layers),
-                "layers": sorted(indices),
-                "arena_bytes": group.program.arena_bytes,
-                "input_bytes": sum(tensor.nbytes for tensor in group.graph.inputs),
-                "output_bytes": sum(tensor.nbytes for tensor in group.graph.outputs),
-                "estimated_instructions": group.program.instructions,
+                "layers": [layer["index"] for layer in layers],
+                "arena_bytes": stage.arena_bytes,
+                "input_bytes": sum(tensor.nbytes for tensor in stage.inputs),
+                "output_bytes": sum(tensor.nbytes for tensor in stage.outputs),
+                "estimated_instructions": stage.instructions,
                 "instructions": None if None in counts else sum(counts),
             }
         )
-    layers = [layer | {"device": devices[layer["index"]]} for layer in report["layers"]]
-    return report | {"groups": groups, "layers": layers}
+    layers = [x | {"device": devices.get(x["index"], x["device"])} for x in report["layers"]]
+    npu = {"npu": report["npu"] | {"groups": report["groups"]}} if report.get("npu") else {}
+    return report | npu | {"groups": groups, "layers": layers}
 
 
 def show_groups(report: Document) -> None:

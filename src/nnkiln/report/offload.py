@@ -48,7 +48,9 @@ def with_partition(report: Document, partition: Partition | None) -> Document:
         },
         "groups": groups,
         "layers": [
-            layer | {"device": devices[layer["index"]], "left_behind": refusals.get(layer["index"])}
+            layer
+            | {"device": devices.get(layer["index"], report["target"])}
+            | {"left_behind": refusals.get(layer["index"])}
             for layer in report["layers"]
         ],
         "warnings": [*report.get("warnings", ()), *partition.warnings],
@@ -70,7 +72,7 @@ def show_partition(report: Document) -> None:
             f"{cycles:,}" if (cycles := group.get("estimated_npu_cycles")) else "-",
             spans(group["layers"]),
         )
-        for group in report["groups"]
+        for group in npu.get("groups", report["groups"])
     )
     table(("Device", "MACs", "Est. NPU cycles", "Layers"), rows, "<>><")
     if npu["macs"]:

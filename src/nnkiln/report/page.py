@@ -7,7 +7,6 @@ from pathlib import Path
 import jinja2
 
 from nnkiln.backend.codegen.program import Program
-from nnkiln.backend.codegen.stages import StagedProgram
 from nnkiln.backend.schedule.arena_map import arena_map
 from nnkiln.ir import Graph
 from nnkiln.report import drawing
@@ -39,7 +38,6 @@ def model_page(
     report: Document, graph: Graph, program: Program, time_stamps: Path | None = None
 ) -> str:
     """`report` describes a build of `graph`, with or without a profile's measurements."""
-    parts = [each.program for each in program.groups] if isinstance(program, StagedProgram) else []
     lanes = read_timeline(time_stamps) if time_stamps else {}
     layers = report["layers"]
     work = "executed_macs" if report["instructions"] is None else "instructions"
@@ -51,7 +49,7 @@ def model_page(
         diagram=drawing.draw_graph(graph),
         devices=list(dict.fromkeys([layer["device"] for layer in layers] or [report["target"]])),
         greatest={key: max((layer[key] or 0 for layer in layers), default=0) for key in columns},
-        arenas=[_maps(each, named=bool(parts)) for each in parts or [program]],
+        arenas=[_maps(each, named=bool(program.groups)) for each in program.stages],
         lanes=lanes,
         duration=max((bar.stop for bars in lanes.values() for bar in bars), default=0) or 1,
         timeline_width=_MAP_WIDTH - 20,

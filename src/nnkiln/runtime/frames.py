@@ -12,7 +12,6 @@ from numpy.typing import ArrayLike
 from nnkiln import api
 from nnkiln.api.build import check_runnable
 from nnkiln.apps.samples import conform_sample
-from nnkiln.backend.codegen.stages import Stage, StagedProgram
 from nnkiln.execute.toolchains import toolchain_for
 from nnkiln.ir import Array
 from nnkiln.runtime.cores import Core, DeviceType, Worker, processor_count
@@ -41,10 +40,8 @@ def process_frames(
     if not isinstance(build, api.Build):
         raise InputError("process_frames takes a build", "Use nnkiln.compile(nnkiln.load(path)).")
     check_runnable(build)
-    groups = [Stage(build.model.graph, build.toolchain.target, build.program)]
-    if isinstance(build.program, StagedProgram):
-        groups = list(build.program.groups)
-    parts = [(each.program, toolchain_for(each.target, build.toolchain)) for each in groups]
+    groups = build.program.stages
+    parts = [(each, toolchain_for(each.target, build.toolchain)) for each in groups]
     if cores is None:
         alone = build.model.graph.state or not all(runs_in_process(*part) for part in parts)
         cores = min(processor_count(), len(groups)) if alone else processor_count()

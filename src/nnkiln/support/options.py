@@ -9,12 +9,12 @@ Each `option` here is at once a keyword of the Python API, a flag, and a line of
 import os
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
-from nnkiln.support.declarations import changed, option
+from nnkiln.support.declarations import changed, declarations, option
 from nnkiln.support.errors import InputError
 from nnkiln.support.names import check_memory_names, check_model_name
 from nnkiln.support.sizes import parse_size
@@ -209,10 +209,19 @@ class Options:
 
     constants_section: str | None = None
     """The linker section for weights and tables, where a vendor's interface names one."""
+    port_alignment: int = 1
+    """Of inputs and outputs in the arena, where a vendor's interface promises one."""
+    part_of: str | None = None
+    """For one of several stages: the name of the whole, which the user's macros start with."""
+
+    @property
+    def grouped(self) -> bool:
+        return not (self.groups is None and self.layer_groups is None and not self.group_targets)
 
     def document(self) -> dict[str, object]:
         """For the report, which does not depend on how the C is built."""
-        return {k: v for k, v in asdict(self).items() if k not in ("name", *_ONLY_FOR_BUILDING)}
+        left_out = ("name", "port_alignment", "part_of", *_ONLY_FOR_BUILDING)
+        return {k: v for k, v in asdict(self).items() if k not in left_out}
 
     def flags(self) -> list[str]:
         """The words of a command line that would give the same C. A path is cut to its name."""
@@ -225,6 +234,12 @@ class Options:
 
 
 _ONLY_FOR_BUILDING = ("cc", "float_abi", "cflags")
+
+
+def without(options: Options, heading: str) -> Options:
+    """With the defaults for every option under a heading."""
+    declared = declarations(Options).values()
+    return replace(options, **{d.keyword: d.default for d in declared if d.heading == heading})
 
 
 def _texts(value: Any) -> list[list[str]]:

@@ -91,7 +91,6 @@ def test_maps_are_read_as_people_and_tidl_write_them(text):
         ({"groups": 4}, "It can make 1 to 3"),
         ({"groups": 0}, "1 to 64 groups"),
         ({"groups": 2, "group_targets": {3: "portable"}}, "the groups are 1 to 2"),
-        ({"groups": 2, "user_inputs": True}, "--user-inputs cannot apply"),
     ],
 )
 def test_bad_groups_are_refused(options, message):

@@ -6,7 +6,8 @@ Layer 0 adds 3 to each of 16 bytes, and layer 1 reverses them.
 import numpy as np
 
 from nnkiln.backend.codegen.program import Program, Region, StepSummary, Trace
-from nnkiln.ir import Tensor
+from nnkiln.ir import Graph, Tensor
+from nnkiln.targets import find_target
 
 HEADER = """
 #include <stddef.h>
@@ -79,6 +80,8 @@ def toy(planted="", definitions=""):
     )
     return Program(
         name="toy",
+        graph=Graph((x,), (z,), ()),
+        target=find_target("portable"),
         files={"toy.h": HEADER, "toy.c": source, "toy_weights.c": WEIGHTS},
         inputs=(x,),
         outputs=(z,),

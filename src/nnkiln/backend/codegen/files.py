@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from nnkiln.backend.codegen import arrays, weights_file
 from nnkiln.backend.codegen.c28x import in_words
@@ -86,13 +86,16 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
         "user_outputs": outputs * options.user_outputs,
         "keeps_inputs": plan.graph.keeps_inputs,
         "type_numbers": TYPE_NUMBERS,
-        "only": _only_region(plan),
+        "only": only_region(plan.regions),
         "cache_line": CACHE_LINE,
         "aligns": any(each.overaligned for each in stored) or plan.regions[0].alignment > 8,
         "stages": write_stages(plan, options.name, symbols),
         "step_layers": [step.layers[-1] if step.layers else -1 for step in steps],
         "name": options.name,
         "NAME": options.name.upper(),
+        "part_of": options.part_of,
+        "WHOLE": (options.part_of or options.name).upper(),
+        "groups": (),
         "target": target.name,
         "words": target.word_bytes > 1,
         "iso_c": iso_c,
@@ -123,6 +126,8 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
         files = {name: in_words(text, bases) for name, text in files.items()}
     return Program(
         name=options.name,
+        graph=graph,
+        target=target,
         files=files,
         inputs=graph.inputs,
         outputs=graph.outputs,
@@ -139,13 +144,18 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
         external=((weights.region, weights.content),) if weights else (),
         constant_bytes=sum(each.nbytes for each in kept),
         plan=plan,
+        header=context,
     )
 
 
-def _only_region(plan: Plan) -> Region | None:
+def render_header(header: Mapping[str, object]) -> str:
+    return _TEMPLATES.get_template("model.h.jinja").render(header)
+
+
+def only_region(regions: Sequence[Region]) -> Region | None:
     """The region that `NAME_init` takes, unless several are in use."""
-    first, *others = [region for region in plan.regions if region.size] or plan.regions[:1]
-    taken = any(each.name.lower() == "arena" and each.name != first.name for each in plan.regions)
+    first, *others = [region for region in regions if region.size] or regions[:1]
+    taken = any(each.name.lower() == "arena" and each.name != first.name for each in regions)
     return None if others or taken else first
 
 

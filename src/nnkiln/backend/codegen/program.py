@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from nnkiln.backend.codegen.interface import Port
 from nnkiln.backend.partition import Partition
 from nnkiln.backend.schedule.plan import Plan, Region
-from nnkiln.ir import Array, Shape, Tensor
+from nnkiln.backend.schedule.task import Task
+from nnkiln.ir import Array, Graph, Shape, Tensor
+from nnkiln.targets import Target
 
 __all__ = ["Program", "Region", "StepSummary", "Trace"]
 
@@ -71,7 +75,12 @@ class StepSummary:
 
 @dataclass(frozen=True)
 class Program:
+    """One stage, or several behind the same interface. A stage is itself a program."""
+
     name: str
+    graph: Graph = field(repr=False, compare=False)
+    """The model as imported, or a stage's part of it."""
+    target: Target
     files: Mapping[str, str]
     """`NAME.h`, `NAME.c` and `NAME_weights.c`, by file name."""
     inputs: tuple[Tensor, ...]
@@ -101,6 +110,33 @@ class Program:
     """What it was written from."""
     partition: Partition | None = field(default=None, repr=False, compare=False)
     """Which layers run on an NPU, if there is one."""
+    header: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    """What `NAME.h` was rendered from."""
+    groups: tuple[Program, ...] = field(default=(), repr=False)
+    """Its stages, if the user asked for layer groups. It then has no `plan` of its own."""
+
+    @property
+    def stages(self) -> tuple[Program, ...]:
+        return self.groups or (self,)
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [task for stage in self.stages if stage.plan for task in stage.plan.tasks]
+
+    @property
+    def ports(self) -> tuple[list[Port], list[Port]]:
+        """The inputs and the outputs."""
+        return self.header["inputs"], self.header["outputs"]
+
+    @property
+    def fields(self) -> Collection[str]:
+        """Which of `weights`, `cache` and `driver_status` the interface has."""
+        return tuple(self.header["fields"])
+
+    @property
+    def pieces(self) -> int:
+        """How many values `NAME_stepper.stage` takes."""
+        return sum(max(len(stage.plan.groups), 1) for stage in self.stages if stage.plan)
 
     @property
     def arena_bytes(self) -> int:

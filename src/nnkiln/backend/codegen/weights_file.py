@@ -44,15 +44,29 @@ def movable(unit: Unit, elsewhere: Iterable[str]) -> list[Constant]:
 
 
 def pack(constants: Sequence[Constant], build_id: int) -> WeightsFile:
-    body, addresses, strictest = bytearray(), [], _WORD
-    for constant in constants:
-        alignment = max(constant.alignment, constant.values.itemsize, _WORD)
-        strictest = max(strictest, alignment)
-        body += bytes(-(_HEADER.size + len(body)) % alignment)
-        pointer = f"(const void *)(net->weights + {_HEADER.size + len(body)})"
-        addresses.append((constant.symbol, f"((const {c_type(constant.values.dtype)} *){pointer})"))
-        body += little_endian(constant.values)
+    parts = [(little_endian(c.values), max(c.alignment, c.values.itemsize)) for c in constants]
+    file, offsets = _file(parts, build_id)
+    for constant, offset in zip(constants, offsets, strict=True):
+        pointer = f"(const void *)(net->weights + {offset})"
+        address = f"((const {c_type(constant.values.dtype)} *){pointer})"
+        file.addresses.append((constant.symbol, address))
+    return file
+
+
+def bundle(files: Sequence[tuple[Region, bytes]], build_id: int) -> tuple[WeightsFile, list[int]]:
+    """One file that holds these whole, and where each starts."""
+    return _file([(content, region.alignment) for region, content in files], build_id)
+
+
+def _file(parts: Sequence[tuple[bytes, int]], build_id: int) -> tuple[WeightsFile, list[int]]:
+    """Each part comes with its alignment."""
+    body, offsets = bytearray(), []
+    for content, alignment in parts:
+        body += bytes(-(_HEADER.size + len(body)) % max(alignment, _WORD))
+        offsets.append(_HEADER.size + len(body))
+        body += content
+    strictest = max([_WORD, *(alignment for _, alignment in parts)])
     body += bytes(-(_HEADER.size + len(body)) % strictest)
     size = _HEADER.size + len(body)
     header = _HEADER.pack(_MAGIC, _VERSION, build_id, size, zlib.crc32(body))
-    return WeightsFile(Region("weights", size, strictest), header + body, addresses)
+    return WeightsFile(Region("weights", size, strictest), header + body, []), offsets

@@ -1,8 +1,7 @@
-"""Give inputs and outputs buffers of their own, where the user asks for that."""
+"""Give inputs and outputs buffers of their own, or a stricter alignment, as the options ask."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 from nnkiln.backend.lowering import core
@@ -13,9 +12,33 @@ from nnkiln.support.options import Options
 
 
 def arrange_ports(lowered: core.CoreGraph, graph: Graph, options: Options) -> core.CoreGraph:
-    """An output that is an input or another output under a second name is then copied."""
-    if not (options.user_inputs or options.user_outputs or options.separate_io):
+    if options.user_inputs or options.user_outputs or options.separate_io:
+        lowered = _with_own_outputs(lowered, graph)
+        lowered = replace(lowered, keeps_inputs=options.separate_io or options.user_inputs)
+    elif options.port_alignment == 1:
         return lowered
+    sides = ((lowered.inputs, options.user_inputs), (lowered.outputs, options.user_outputs))
+    moves = {
+        view.buffer: replace(view.buffer, supplied=True)
+        if supplied
+        else replace(view.buffer, alignment=options.port_alignment)
+        for views, supplied in sides
+        for view in views
+    }
+
+    def moved(view: View) -> View:
+        return replace(view, buffer=moves.get(view.buffer, view.buffer))
+
+    return replace(
+        lowered,
+        inputs=tuple(map(moved, lowered.inputs)),
+        outputs=tuple(map(moved, lowered.outputs)),
+        steps=tuple(step.moved(moves) for step in lowered.steps),
+    )
+
+
+def _with_own_outputs(lowered: core.CoreGraph, graph: Graph) -> core.CoreGraph:
+    """An output that is an input or another output under a second name is copied."""
     steps, outputs = list(lowered.steps), []
     taken = {view.buffer for view in lowered.inputs}
     for tensor, view in zip(graph.outputs, lowered.outputs, strict=True):
@@ -26,17 +49,4 @@ def arrange_ports(lowered: core.CoreGraph, graph: Graph, options: Options) -> co
             view = own
         taken.add(view.buffer)
         outputs.append(view)
-
-    supplied = [*lowered.inputs * options.user_inputs, *outputs * options.user_outputs]
-    moves: Mapping[Buffer, Buffer] = {v.buffer: replace(v.buffer, supplied=True) for v in supplied}
-
-    def moved(view: View) -> View:
-        return replace(view, buffer=moves.get(view.buffer, view.buffer))
-
-    return replace(
-        lowered,
-        inputs=tuple(map(moved, lowered.inputs)),
-        outputs=tuple(map(moved, outputs)),
-        steps=tuple(step.moved(moves) for step in steps),
-        keeps_inputs=options.separate_io or options.user_inputs,
-    )
+    return replace(lowered, outputs=tuple(outputs), steps=tuple(steps))

@@ -40,6 +40,8 @@ class Buffer:
     circular: CircularBuffer | None = None
     word_bytes: int = 1
     """The least that an element takes."""
+    alignment: int = 1
+    """What the interface promises of it, beyond what kernels need."""
 
     @property
     def arena_bytes(self) -> int:

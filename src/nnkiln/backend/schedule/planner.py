@@ -74,7 +74,9 @@ class Planner:
             for index, tasks in enumerate(fast)
         ]
         self._conflicts: dict[FusionGroup, Conflicts] = {}
-        self._alignments = {b: max(WORD, b.dtype.itemsize) for b in self._lifetimes.first}
+        self._alignments = {
+            b: max(WORD, b.dtype.itemsize, b.alignment) for b in self._lifetimes.first
+        }
         for task in (tasks[0] for offers in self._offers for tasks in offers):
             for buffer in (access.view.buffer for access in task.accesses):
                 self._alignments[buffer] = max(self._alignments[buffer], task.kernel.alignment)

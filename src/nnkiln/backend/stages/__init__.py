@@ -1,60 +1,52 @@
-"""Cut a model into layer groups, which run one after another and may each have their own core."""
+"""Cut a model into stages, which run one after another and may each have their own core.
+
+Users know them as layer groups.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 
-from nnkiln.backend.codegen.stages import StagedProgram
-from nnkiln.backend.compiler import check_octets
+from nnkiln.backend.codegen.program import Program
+from nnkiln.backend.compiler import check_octets, generate
 from nnkiln.backend.stages.balance import balanced
-from nnkiln.backend.stages.division import LayerMap, count_layers, divide, parse_layer_map
-from nnkiln.backend.stages.facade import generate_groups
+from nnkiln.backend.stages.division import count_layers, divide, parse_layer_map
+from nnkiln.backend.stages.joining import join
+from nnkiln.backend.stages.sharing import generate_each
 from nnkiln.ir import Graph
+from nnkiln.passes import canonicalize_for_any_device
+from nnkiln.passes.streaming import compute_increments
 from nnkiln.support.errors import InputError
-from nnkiln.support.options import Options, refuse
+from nnkiln.support.options import Options
 from nnkiln.targets import Target, find_target
 
-__all__ = [
-    "Groups",
-    "balanced",
-    "compile_groups",
-    "divide",
-    "parse_layer_map",
-    "refuse_with_groups",
-]
-
-Groups = int | LayerMap | str
-"""How many, or which layers go in which: as a mapping, or as `--layer-groups` spells it."""
+__all__ = ["balanced", "divide", "generate_program", "parse_layer_map"]
 
 MOST_GROUPS = 64
 
-_PASSED_ON = {"name", "optimize", "ram_budget", "iso_c", "cc", "float_abi", "cflags"}
-_PASSED_ON |= {"groups", "layer_groups", "group_targets"}
-"""The options that each group takes for itself."""
+
+def generate_program(graph: Graph, target: Target, options: Options) -> Program:
+    """One stage, unless the options ask for layer groups."""
+    if not options.grouped:
+        return generate(graph, target, options)
+    graphs, targets = _cut(graph, target, options)
+    return join(graph, target, generate_each(graphs, targets, target, options), options)
 
 
-def refuse_with_groups(**asked: object) -> None:
-    advice = "Compile each part by itself instead, with --cut-inputs and --cut-outputs."
-    refuse(asked, "cannot apply to layer groups", advice)
-
-
-def compile_groups(
-    graph: Graph, target: Target, options: Options, groups: Groups, targets: Mapping[int, str]
-) -> StagedProgram:
-    """`targets` is by group, for those that are not for `target`."""
-    defaults = vars(Options()).items()
-    refuse_with_groups(
-        **{key: getattr(options, key) != each for key, each in defaults if key not in _PASSED_ON}
-    )
-    if isinstance(groups, str):
-        groups = parse_layer_map(groups, count_layers(graph))
-    count = groups if isinstance(groups, int) else max(groups.values(), default=1)
+def _cut(graph: Graph, target: Target, options: Options) -> tuple[list[Graph], Sequence[Target]]:
+    layer_map, own = options.layer_groups, dict(options.group_targets)
+    if isinstance(layer_map, str):
+        layer_map = parse_layer_map(layer_map, count_layers(graph))
+    count = max((layer_map or {}).values(), default=1) if options.groups is None else options.groups
     if not 1 <= count <= MOST_GROUPS:
         raise InputError(f"there can be 1 to {MOST_GROUPS} groups, not {count}")
-    for number in targets.keys() - range(1, count + 1):
+    for number in own.keys() - range(1, count + 1):
         raise InputError(f"group {number} is given a target, but the groups are 1 to {count}")
-    cores = [find_target(targets[n]) if n in targets else target for n in range(1, count + 1)]
-    for core in cores:
-        check_octets(core, groups=True)
-    graphs = divide(graph, balanced(graph, count, cores) if isinstance(groups, int) else groups)
-    return generate_groups(graphs, cores[: len(graphs)], options)
+    targets = [find_target(own[n]) if n in own else target for n in range(1, count + 1)]
+    for each in targets:
+        check_octets(each, groups=True)
+    if options.stream:
+        # Before the cut, so that every stage computes, and hands on, only the newest time steps.
+        graph = compute_increments(canonicalize_for_any_device(graph))
+    graphs = divide(graph, balanced(graph, count, targets) if layer_map is None else layer_map)
+    return graphs, targets[: len(graphs)]

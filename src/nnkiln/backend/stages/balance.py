@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnkiln.backend.compiler import layer_costs
+from nnkiln.backend.stages.division import layer_of
 from nnkiln.ir import Array, Graph
 from nnkiln.support.errors import InputError
 from nnkiln.targets import Target
@@ -48,9 +49,9 @@ def balanced(graph: Graph, count: int, targets: Sequence[Target]) -> dict[int, i
     found, stop = dict[int, int](), len(places) - 1
     for group in reversed(range(count)):
         first = choices[group][stop]
-        found |= {node.layers[-1]: group + 1 for node in graph.nodes[places[first] : places[stop]]}
+        found |= {layer_of(node): group + 1 for node in graph.nodes[places[first] : places[stop]]}
         stop = first
-    return found
+    return {layer: group for layer, group in found.items() if layer >= 0}
 
 
 def _boundaries(graph: Graph) -> tuple[Array, Array]:
@@ -66,7 +67,7 @@ def _boundaries(graph: Graph) -> tuple[Array, Array]:
 
     together: dict[object, list[int]] = {}
     for node, index in position.items():
-        together.setdefault(node.layers[-1], []).append(index)
+        together.setdefault(layer_of(node), []).append(index)
     for state in graph.state:
         writer = graph.producers.get(state.next)
         together[state] = [position[node] for node in graph.consumers.get(state.current, ())]
@@ -80,4 +81,4 @@ def _boundaries(graph: Graph) -> tuple[Array, Array]:
 def _totals(graph: Graph, target: Target) -> Array:
     """The cost of all the nodes before each position."""
     costs = layer_costs(graph, target)
-    return np.cumsum([0, *(costs.pop(node.layers[-1], 0) for node in graph.nodes)])
+    return np.cumsum([0, *(costs.pop(layer_of(node), 0) for node in graph.nodes)])

@@ -38,8 +38,13 @@ def parse_layer_map(text: str, layers: int = 0) -> dict[int, int]:
     return found
 
 
+def layer_of(node: Node) -> int:
+    """-1 for what keeps a streaming input's window, which so goes in the first group."""
+    return node.layers[-1] if node.layers else -1
+
+
 def count_layers(graph: Graph) -> int:
-    return max((node.layers[-1] for node in graph.nodes), default=-1) + 1
+    return max((layer_of(node) for node in graph.nodes), default=-1) + 1
 
 
 def divide(graph: Graph, layer_map: LayerMap) -> list[Graph]:
@@ -50,7 +55,7 @@ def divide(graph: Graph, layer_map: LayerMap) -> list[Graph]:
                 f"there is no layer {layer} to put in group {group}",
                 f"The layers are 0 to {count_layers(graph) - 1}; `nnkiln inspect` lists them.",
             )
-    groups = {node: layer_map.get(node.layers[-1], 1) for node in graph.nodes}
+    groups = {node: layer_map.get(layer_of(node), 1) for node in graph.nodes}
     used = sorted(set(groups.values())) or [1]
     if used != list(range(1, len(used) + 1)):
         raise InputError(

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from functools import partial
 
 from nnkiln.backend.codegen.program import Program
-from nnkiln.backend.codegen.stages import StagedProgram
 from nnkiln.execute.devices import nnlib
 from nnkiln.execute.devices.chain import ChainedDevice
 from nnkiln.execute.devices.core import Core
@@ -41,7 +40,7 @@ def open_device(
     stand_ins: Sequence[StandIn] = (),
 ) -> Device:
     """Build `program` and initialize it. A traced build also reports what each step stores."""
-    if isinstance(program, StagedProgram):
+    if any(group.target.name != toolchain.target.name for group in program.groups):
         return ChainedDevice(program, toolchain, partial(open_device, traced=traced))
     if toolchain.target.word_bytes > 1:
         from nnkiln.execute.devices.c28x import WordDevice

@@ -1,4 +1,4 @@
-"""Layer groups, each on a device for its own target, run in turn."""
+"""Stages for different targets, each on a device of its own, run in turn."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnkiln.backend.codegen.program import Program
-from nnkiln.backend.codegen.stages import StagedProgram
 from nnkiln.execute.devices.device import Cost, Device, Footprint, Measurement
 from nnkiln.execute.toolchains import Toolchain, toolchain_for
 from nnkiln.ir import Array
@@ -19,14 +18,14 @@ from nnkiln.ir import Array
 class ChainedDevice(Device):
     def __init__(
         self,
-        program: StagedProgram,
+        program: Program,
         toolchain: Toolchain,
         start: Callable[[Program, Toolchain], Device],
     ) -> None:
         super().__init__(program, toolchain)
         with contextlib.ExitStack() as opened:
             self._devices = [
-                opened.enter_context(start(group.program, toolchain_for(group.target, toolchain)))
+                opened.enter_context(start(group, toolchain_for(group.target, toolchain)))
                 for group in program.groups
             ]
             self._opened = opened.pop_all()

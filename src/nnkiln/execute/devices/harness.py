@@ -42,7 +42,7 @@ class Harness:
         """Far more than a sound run takes, however it was compiled."""
         work = max(self.program.instructions, sum(step.macs for step in self.program.steps))
         work += sum(region.size for region, _ in self.program.external)  # For their checksum.
-        tasks = self.program.plan.tasks if self.program.plan else ()
+        tasks = self.program.tasks
         # Estimates assume a floating-point unit. Without one, a MAC takes over 100 instructions.
         work += 10 * sum(task.cost for task in tasks if task.step.output.dtype.kind == "f")
         return (40 if self.toolchain.optimized else 200) * work + 10_000_000
@@ -60,15 +60,16 @@ class Harness:
 
     def sources(self) -> dict[str, str]:
         """The model's files as shipped, and ours, whose names no model can have."""
-        name, macro = self.program.name, self.program.name.upper()
-        files = dict(self.program.files)
-        if self.traced:
+        name, files, first_step = self.program.name, dict(self.program.files), 0
+        for stage in self.program.stages if self.traced else ():
             declaration, call = self.trace_call()
-            files[f"{name}.c"] = (
+            call = call.replace("(step)", f"({first_step} + (step))")
+            files[f"{stage.name}.c"] = (
                 f"#include <stdint.h>\n{declaration}\n"
-                f"#define {macro}_TRACE(step, row, stored, bytes) {call}\n"
-                "#line 1\n" + files[f"{name}.c"]
+                f"#define {stage.name.upper()}_TRACE(step, row, stored, bytes) {call}\n"
+                "#line 1\n" + files[f"{stage.name}.c"]
             )
+            first_step += len(stage.steps)
         for stand_in in self.stand_ins:
             files |= _as_ours(stand_in.files)
         regions = " ".join(f"X({member})" for member in memory_members(self.program))

@@ -110,7 +110,8 @@ def build_image(harness: Harness, port: Mapping[str, str]) -> Image:
     toolchain = harness.toolchain
     objects = toolchain.compile(harness.sources()) + toolchain.compile(port)
     ours = [path.name for path in objects if is_ours(path.name)]
-    weights = [path for path in objects if path.name == f"{harness.program.name}_weights.o"]
+    names = {f"{stage.name}_weights.o" for stage in harness.program.stages}
+    weights = [path for path in objects if path.name in names]
     fenced = list(_fence(weights if harness.traced else []))
     script = _SCRIPT.format(
         code=_CODE,

@@ -2,17 +2,22 @@
 
 from importlib import resources
 
-from nnkiln.backend.codegen.stages import StagedProgram
+from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.codegen.text import templates
-from nnkiln.backend.stages.facade import template_context
+from nnkiln.backend.stages.division import count_layers
 
 _TEMPLATES = templates(__name__)
 _TIDL_HEADERS = ("configuration", "executor", "execution_object", "execution_object_pipeline")
 
 
-def pipeline_files(program: StagedProgram) -> dict[str, str]:
+def pipeline_files(program: Program) -> dict[str, str]:
     """The C pipeline, its port to pthreads and its C++ classes, by path in the model's folder."""
-    context = template_context(program.name, program.groups)
+    layer_groups = [0] * max(count_layers(program.graph), 1)
+    for number, stage in enumerate(program.stages, 1):
+        for layer in (layer for node in stage.graph.nodes for layer in node.layers):
+            layer_groups[layer] = number
+    name = program.name
+    context = {"name": name, "NAME": name.upper(), "program": program, "layer_groups": layer_groups}
     fixed = (resources.files(__package__) / "c").iterdir()
     files = {path.name: path.read_text("utf-8") for path in sorted(fixed, key=str)}
     for suffix in (".h", ".c"):
