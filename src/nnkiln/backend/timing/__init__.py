@@ -1,0 +1,1 @@
+"""The timing model: what Thumb instructions cost in a pipeline, and what flash adds."""
