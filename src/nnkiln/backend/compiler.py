@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 from nnkiln.backend.codegen.files import emit
 from nnkiln.backend.codegen.program import Program
@@ -11,12 +14,13 @@ from nnkiln.backend.kernels import KernelSet, kernel_set
 from nnkiln.backend.lowering import lower
 from nnkiln.backend.lowering.ports import arrange_ports
 from nnkiln.backend.lowering.workspaces import place_workspaces
-from nnkiln.backend.partition import offload
+from nnkiln.backend.partition import Partition, offload
 from nnkiln.backend.schedule.budget import choose_plan, fits_memories
 from nnkiln.backend.schedule.check import check_plan
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.planner import Planner
-from nnkiln.backend.schedule.task import banded
+from nnkiln.backend.schedule.stalls import stated_time
+from nnkiln.backend.schedule.task import Task
 from nnkiln.ir import Graph
 from nnkiln.passes import canonicalize
 from nnkiln.passes.streaming import compute_increments
@@ -25,13 +29,17 @@ from nnkiln.support.options import Options, refuse
 from nnkiln.support.sizes import format_size
 from nnkiln.targets import Target
 
+_FLASH_STEPS = 6
+
 
 @dataclass(frozen=True)
 class TradeOff:
+    """As budgets, its two sizes choose the plan. The rest are estimates."""
+
     ram_bytes: int
-    """As a RAM budget, this chooses the plan."""
     instructions: int
-    """An estimate."""
+    flash_bytes: int
+    cycles: int | None
 
 
 @dataclass(frozen=True)
@@ -47,14 +55,13 @@ def generate(graph: Graph, target: Target, options: Options) -> Program:
     check_octets(target, npu=options.npu, weights_file=options.weights_file, compat=options.compat)
     partition = offload(graph, options)
     try:
-        plan = make_plan(partition.graph if partition else graph, target, options)
+        program = _program(graph, partition, target, options)
     except CheckError:
         if not options.npu or options.optimize == "ram":
             raise
         # The NPU's compiler spent the whole budget, unaware of what the CPU's layers keep alive.
         partition = offload(graph, replace(options, optimize="ram"))
-        plan = make_plan(partition.graph if partition else graph, target, options)
-    program = emit(graph, plan, target, _kernels(target, options).preamble, options)
+        program = _program(graph, partition, target, options)
     if target.address_bytes and program.flash_bytes + program.ram_bytes > target.address_bytes:
         raise InputError(
             f"it is too large for the address space of {target.name}",
@@ -71,25 +78,45 @@ def check_octets(target: Target, **asked: object) -> None:
         refuse(asked, f"needs 8-bit bytes, which {target.name} lacks")
 
 
-def make_plan(graph: Graph, target: Target, options: Options) -> Plan:
-    plan = choose_plan(make_planner(graph, target, options), options, target.name)
+def _program(
+    graph: Graph, partition: Partition | None, target: Target, options: Options
+) -> Program:
+    planner = make_planner(partition.graph if partition else graph, target, options)
+    written = _writer(graph, target, options)
+    plan = choose_plan(planner, options, target.name, lambda plan: written(plan).flash_bytes)
     check_plan(plan)
-    return plan
+    return written(plan)
+
+
+def _writer(graph: Graph, target: Target, options: Options) -> Callable[[Plan], Program]:
+    preamble = _kernels(target, options).preamble
+    return lru_cache(2)(lambda plan: emit(graph, plan, target, preamble, options))
 
 
 def trade_offs(graph: Graph, target: Target, options: Options) -> tuple[TradeOff, ...]:
-    """The plans that budgets can choose, fastest first."""
+    """Plans that budgets can choose, fastest first. Each is best in cycles, RAM or flash."""
+    planner, written = make_planner(graph, target, options), _writer(graph, target, options)
+    variants = planner.variants
+    least, most = (variants.within(size).flash_bytes for size in (0, math.inf))
+    allowances = (least * (most / max(least, 1)) ** (n / _FLASH_STEPS) for n in range(_FLASH_STEPS))
+    plans = [
+        *planner.plans(variants.balanced),
+        *(planner.usual(variants.within(size)) for size in (*allowances, most)),
+    ]
     found: list[TradeOff] = []
-    for plan in make_planner(graph, target, options).plans():
-        if fits_memories(plan, options) and (not found or plan.ram_bytes < found[-1].ram_bytes):
-            found.append(TradeOff(plan.ram_bytes, plan.instructions))
+    for plan in sorted(dict.fromkeys(plans), key=lambda plan: plan.time.cycles):
+        if fits_memories(plan, options):
+            ram, flash = plan.ram_bytes, written(plan).flash_bytes
+            if not any(each.ram_bytes <= ram and each.flash_bytes <= flash for each in found):
+                cycles = round(stated_time(plan.time, target).cycles) if target.timing else None
+                found.append(TradeOff(ram, plan.instructions, flash, cycles))
     return tuple(found)
 
 
 def choose_kernels(graph: Graph, target: Target) -> dict[int, LayerKernels]:
     """What would compute each layer, by its position, without making a plan."""
     found: dict[int, LayerKernels] = {}
-    for choice in make_planner(graph, target, Options()).choices:
+    for choice in (task.choice for task in _usual_tasks(graph, target)):
         for layer in choice.kernel.step.node.layers[-1:]:
             known = found.get(layer, LayerKernels())
             names = dict.fromkeys((*known.kernels, choice.kernel.name))
@@ -98,20 +125,24 @@ def choose_kernels(graph: Graph, target: Target) -> dict[int, LayerKernels]:
 
 
 def layer_costs(graph: Graph, target: Target) -> dict[int, int]:
-    """Estimate each layer's instructions, by its position, without making a plan."""
+    """Estimate each layer's cycles, by its position, without making a plan."""
     costs: Counter[int] = Counter()
-    for choice in make_planner(graph, target, Options()).choices:
-        for layer in choice.kernel.step.node.layers[-1:]:
-            costs[layer] += min(task.cost for task in banded(choice))
+    for task in _usual_tasks(graph, target):
+        for layer in task.step.node.layers[-1:]:
+            costs[layer] += round(task.cycles)
     return costs
+
+
+def _usual_tasks(graph: Graph, target: Target) -> Sequence[Task]:
+    return make_planner(graph, target, Options()).variants.balanced.tasks
 
 
 def make_planner(graph: Graph, target: Target, options: Options) -> Planner:
     lowered = lower(compute_increments(canonicalize(graph)))
     steps = place_workspaces(arrange_ports(lowered, graph, options))
-    kernels, compact = _kernels(target, options), options.optimize == "flash"
+    kernels, small_code = _kernels(target, options), options.optimize == "flash"
     return Planner(
-        steps, kernels, compact, target, options.memories, options.weights_file, options.iso_c
+        steps, kernels, target, options.memories, small_code, options.weights_file, options.iso_c
     )
 
 

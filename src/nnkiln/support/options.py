@@ -102,6 +102,13 @@ class Options:
         "SIZE",
         read=partial(parse_size, what="the RAM budget"),
     )
+    flash_budget: int | None = option(
+        None,
+        MEMORY,
+        "Use the fastest plan whose code and constants fit in this.",
+        "SIZE",
+        read=partial(parse_size, what="the flash budget"),
+    )
     memories: tuple[Memory, ...] = option(
         (),
         MEMORY,

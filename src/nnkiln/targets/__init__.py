@@ -11,6 +11,7 @@ from importlib import resources
 from typing import Any, Literal
 
 from nnkiln.support.errors import InputError
+from nnkiln.targets.timing import Timing, typical_timing
 
 NO_EVE = "EVE has no public toolchain, so nnkiln cannot compile for it"
 
@@ -77,8 +78,8 @@ class Target:
     """Whether it is built with no C library, though its QEMU runs a Linux program."""
     slowdown: int = 1
     """About how many times longer an instruction takes to emulate than a Cortex-M4's."""
-    cycles: str | None = None
-    """The core whose timings the estimate of cycles follows, if there is one."""
+    timing: Timing | None = None
+    """Its pipeline, and the flash of a typical part or of the chosen board."""
 
     @property
     def bare_metal(self) -> bool:
@@ -148,6 +149,8 @@ def _target(name: str, keys: dict[str, Any]) -> Target:
         keys[family] = Processor(**keys[family])
     for listed in keys.keys() & {"flags", "features"}:
         keys[listed] = tuple(keys[listed])
+    if "timing" in keys:
+        keys["timing"] = typical_timing(**keys["timing"])
     if "qemu" in keys:
         program, *options = keys["qemu"]
         keys["qemu"] = Qemu(program, tuple(options))

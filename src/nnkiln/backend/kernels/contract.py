@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 from typing import ClassVar, Generic, TypeVar, cast
 
-from nnkiln.backend.kernels.cost import Cost
-from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.kernels.cost import Cost, Footprint
+from nnkiln.backend.kernels.unit import Constant, Unit, estimate_code
 from nnkiln.backend.lowering.core import CoreOperator, Step
 from nnkiln.targets import Target
 
@@ -67,7 +67,7 @@ class Kernel(ABC, Generic[Op]):
         """A constructor for each tile, weight format and loop order that may be worth its cost.
 
         The planner prices those that do not decline, and keeps what is best in cycles, RAM and
-        flash. It finds a variant's code and constants by having it `write`.
+        flash.
         """
         for small_code in (False, True)[: 1 + cls.shrinks]:
             yield partial(cls, step, target, small_code)
@@ -79,6 +79,19 @@ class Kernel(ABC, Generic[Op]):
     @abstractmethod
     def write(self, unit: Unit, rows: int) -> list[str]:
         """Give the C statements for a band, adding the functions and constants that they use."""
+
+    def footprint(self, bands: Iterable[int]) -> Footprint:
+        """For bands of these heights. It is measured on what `write` gives, so the two agree."""
+        unit = Unit("model", self.target.word_bytes)
+        own = "\n".join(line for rows in bands for line in self.write(unit, rows))
+        code: dict[Hashable, int] = {self: estimate_code(own)}
+        constants: dict[Hashable, int] = {}
+        for each in unit.definitions:
+            if isinstance(each, Constant):
+                constants[hash(each.values.tobytes())] = each.nbytes
+            else:
+                code[each.text.replace(each.symbol, "")] = each.nbytes
+        return Footprint(code, constants)
 
     def start_up(self, unit: Unit, band: int) -> list[str]:
         """Statements for `NAME_init_with`, if `fallible`, which may likewise `return`.

@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.planner import Planner
+from nnkiln.backend.schedule.variants import Selection
 from nnkiln.support.errors import CheckError
 from nnkiln.support.names import quoted
 from nnkiln.support.options import Options
 from nnkiln.support.sizes import format_size
+
+_ATTEMPTS = 6
 
 
 def fits_memories(plan: Plan, options: Options) -> bool:
@@ -15,24 +20,71 @@ def fits_memories(plan: Plan, options: Options) -> bool:
     return all(region.size <= memory.capacity for region, memory in pairs)
 
 
-def choose_plan(planner: Planner, options: Options, target: str) -> Plan:
-    """The smallest plan if the goal is RAM, and otherwise the fastest that fits."""
+def choose_plan(
+    planner: Planner, options: Options, target: str, flash_of: Callable[[Plan], int]
+) -> Plan:
+    """The smallest plan in what the goal names, or else the fastest that fits the budgets."""
+    variants, budget = planner.variants, options.flash_budget
+    selection = variants.smallest if options.optimize == "flash" else variants.balanced
+    if budget is None:
+        return _fit_ram(planner, selection, options, target)
+    if options.optimize != "flash":
+        # Only a whole plan shows what the code round the kernels, and a RAM budget, add.
+        allowance = budget - flash_of(planner.usual(selection)) + selection.flash_bytes
+        for attempt in range(_ATTEMPTS):
+            selection = variants.within(allowance)
+            plan = _fit_ram(planner, selection, options, target)
+            if (excess := flash_of(plan) - budget) <= 0:
+                return plan
+            allowance = min(allowance, selection.flash_bytes) - (excess << attempt)
+            if allowance < variants.smallest.flash_bytes:
+                break
+    plan = _fit_ram(planner, variants.smallest, options, target)
+    if (needed := flash_of(plan)) > budget:
+        raise _short_of_flash(plan, needed, budget, planner.usual(variants.balanced), target)
+    return plan
+
+
+def _short_of_flash(
+    smallest: Plan, needed: int, budget: int, usual: Plan, target: str
+) -> CheckError:
+    parts = (task.footprint.constants.items() for task in smallest.tasks)
+    constants = sum({key: size for part in parts for key, size in part}.values())
+    return CheckError(
+        f"the model does not fit in {format_size(budget)} of flash on {target}",
+        f"The smallest plan needs {format_size(needed)}, of which {format_size(constants)} is"
+        " weights and tables.",
+        f"Try --flash-budget {needed}, which costs {_slowdown(smallest, usual)}.",
+        "--weights-file moves the weights to external flash.",
+    )
+
+
+def _slowdown(plan: Plan, usual: Plan) -> str:
+    timed = any(task.kernel.target.timing for task in plan.tasks)
+    extra = round(100 * (plan.time.cycles / max(usual.time.cycles, 1) - 1))
+    share = f"about {extra}%" if extra > 0 else "under 1%"
+    return f"{share} more {'cycles' if timed else 'instructions'} than the default plan"
+
+
+def _fit_ram(planner: Planner, selection: Selection, options: Options, target: str) -> Plan:
     budget = options.ram_budget
     capacity = sum(memory.capacity for memory in options.memories) if options.memories else None
     within = min((limit for limit in (budget, capacity) if limit is not None), default=None)
-    for plan in [planner.smallest] if options.optimize == "ram" else planner.plans(within):
+    if within is None and options.optimize != "ram":
+        return planner.usual(selection)
+    frontier = () if options.optimize == "ram" else planner.plans(selection, within)
+    for plan in frontier or [planner.smallest(selection)]:
         if fits_memories(plan, options) and (budget is None or plan.ram_bytes <= budget):
             return plan
 
-    smallest = planner.smallest
+    smallest = planner.smallest(selection)
     needed = smallest.ram_bytes
     if budget is not None and needed > budget:
-        extra = round(100 * (smallest.instructions / max(planner.fastest.instructions, 1) - 1))
-        price = f"about {extra}% more instructions" if extra > 0 else "under 1% more instructions"
+        price = _slowdown(smallest, planner.usual(selection))
         raise CheckError(
             f"the model does not fit in {format_size(budget)} of RAM on {target}",
             f"The smallest plan needs {format_size(needed)}; {_culprits(smallest)}.",
-            f"Try --ram-budget {needed}, which costs {price} than the fastest plan.",
+            f"Try --ram-budget {needed}, which costs {price}.",
         )
     given = " and ".join(f"{m.name} ({format_size(m.capacity)})" for m in options.memories)
     arena = sum(region.size for region in smallest.regions)

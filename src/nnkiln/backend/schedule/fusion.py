@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +23,6 @@ class Candidate:
     group: FusionGroup
     peak: int
     """An estimate. Placement may need a little more, or less."""
-    cost: int
 
 
 def alone(index: int, task: Task, lifetimes: Lifetimes) -> Candidate:
@@ -41,7 +40,7 @@ def alone(index: int, task: Task, lifetimes: Lifetimes) -> Candidate:
     peak = int((used - np.max(shared, 0) if shared else used).max())
     untouched = lifetimes.bytes_before[index]
     untouched -= sum(each.buffer.arena_bytes for each in occupancies if each.born_before)
-    return Candidate(group, untouched + peak + task.scratch_bytes, group.cost)
+    return Candidate(group, untouched + peak + task.scratch_bytes)
 
 
 def fused(
@@ -56,7 +55,7 @@ def fused(
         if group.ticks > _MOST_IDLE_TICKS * sum(member.task.calls for member in chain.members):
             return
         if len(chain.members) > 1:
-            yield Candidate(group, chain.peak(), group.cost)
+            yield Candidate(group, chain.peak())
 
 
 class _Chain:
@@ -151,15 +150,19 @@ def least_peak(candidates: Sequence[Sequence[Candidate]]) -> int:
     return best[0]
 
 
-def cheapest(candidates: Sequence[Sequence[Candidate]], limit: int) -> list[Candidate]:
-    """The fastest way to cover the steps within a limit, which is at least `least_peak`."""
-    costs = {len(candidates): 0}
+def cheapest(
+    candidates: Sequence[Sequence[Candidate]], limit: int, prices: Mapping[FusionGroup, float]
+) -> list[Candidate]:
+    """The cheapest way to cover the steps within a limit, which is at least `least_peak`."""
+    costs = {len(candidates): 0.0}
     choices: dict[int, Candidate] = {}
     for index in reversed(range(len(candidates))):
         usable = [c for c in candidates[index] if c.peak <= limit and c.group.stop in costs]
         if usable:
-            choice = choices[index] = min(usable, key=lambda c: c.cost + costs[c.group.stop])
-            costs[index] = choice.cost + costs[choice.group.stop]
+            choice = choices[index] = min(
+                usable, key=lambda c: prices[c.group] + costs[c.group.stop]
+            )
+            costs[index] = prices[choice.group] + costs[choice.group.stop]
     cover, index = [], 0
     while index < len(candidates):
         cover.append(choices[index])

@@ -1,4 +1,4 @@
-"""A group: one step, or several that take turns to compute a few rows each."""
+"""A fusion group: one step, or several that take turns to compute a few rows each."""
 
 from __future__ import annotations
 
@@ -9,8 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.lowering.views import Buffer
 from nnkiln.backend.schedule.lifetimes import Lifetimes, Occupancy, Touch
+from nnkiln.backend.schedule.stalls import Time, WorkingSet, core_cycles
 from nnkiln.backend.schedule.task import Task
 from nnkiln.ir import Array
 
@@ -68,12 +70,30 @@ class FusionGroup:
         return max(member.last_tick for member in self.members) // self.tick_unit + 1
 
     @property
-    def cost(self) -> int:
-        cost = sum(member.task.cost for member in self.members)
+    def overhead(self) -> Cost:
+        """Of taking turns."""
         if len(self.members) == 1:
-            return cost
+            return Cost()
         turns = _TURN_INSTRUCTIONS * self.ticks * len(self.members)
-        return cost + turns + _RING_INSTRUCTIONS * sum(m.task.calls for m in self.members)
+        return Cost(turns + _RING_INSTRUCTIONS * sum(m.task.calls for m in self.members))
+
+    @property
+    def instructions(self) -> int:
+        return self.overhead.instructions + sum(m.task.cost.instructions for m in self.members)
+
+    @cached_property
+    def durations(self) -> list[Time]:
+        """Each member's, with its share of the overhead. They evict each other from the caches."""
+        tasks = [member.task for member in self.members]
+        timing = tasks[0].kernel.target.timing
+        stalled = timing is not None and timing.flash is not None
+        between = sum((task.working_set for task in tasks), WorkingSet()) if stalled else None
+        share = Time(core_cycles(self.overhead, timing) / len(tasks))
+        return [task.time(between) + share for task in tasks]
+
+    @cached_property
+    def cycles(self) -> float:
+        return sum(duration.cycles for duration in self.durations)
 
     @cached_property
     def times(self) -> list[Array]:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from nnkiln.backend.kernels.contract import Kernel
-from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.cost import Cost, Footprint
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.control import Loop, Nested
 from nnkiln.backend.lowering.core import Step
@@ -49,6 +49,13 @@ class NestedPlans(Kernel[Nested]):
             for plan in self.plans
         ]
         return Cost(_ASSUMED_ROUNDS * sum(costs) if isinstance(self.op, Loop) else max(costs))
+
+    def footprint(self, bands: Iterable[int]) -> Footprint:
+        parts = [task.footprint for task in self._tasks]
+        return Footprint(
+            {key: size for part in parts for key, size in part.code.items()},
+            {key: size for part in parts for key, size in part.constants.items()},
+        )
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         raise AssertionError("the emitter writes plans")

@@ -9,6 +9,7 @@ from nnkiln.backend.lowering.core import CoreGraph
 from nnkiln.backend.lowering.views import View
 from nnkiln.backend.schedule.conflicts import Owner
 from nnkiln.backend.schedule.fusion_group import FusionGroup
+from nnkiln.backend.schedule.stalls import Time
 from nnkiln.backend.schedule.task import Task
 
 
@@ -58,7 +59,12 @@ class Plan:
     @property
     def instructions(self) -> int:
         """An estimate."""
-        return sum(group.cost for group in self.groups)
+        return sum(group.instructions for group in self.groups)
+
+    @property
+    def time(self) -> Time:
+        """An estimate."""
+        return sum((each for group in self.groups for each in group.durations), Time())
 
     def address(self, view: View, batch: int = 0, row: int = 0) -> int:
         """Where a row of a view starts, in bytes from the start of its region."""

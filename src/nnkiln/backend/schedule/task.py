@@ -9,8 +9,10 @@ from functools import cached_property
 import numpy as np
 
 from nnkiln.backend.kernels import AnyKernel, Choice
+from nnkiln.backend.kernels.cost import Cost, Footprint
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.lowering.views import View
+from nnkiln.backend.schedule.stalls import Time, WorkingSet, core_cycles, flash_stalls
 from nnkiln.ir import Array
 
 FAR = 2**60
@@ -18,6 +20,7 @@ FAR = 2**60
 
 _CALL_INSTRUCTIONS = 16
 _POINTER_INSTRUCTIONS = 7
+_STEP_BYTES = 48
 _ROOMY_BAND = 2**14
 """With so many elements in a band, a taller one saves nothing."""
 
@@ -74,13 +77,49 @@ class Task:
         return 0 if vertical is None else rows * vertical.taps * self.step.planes
 
     @cached_property
-    def cost(self) -> int:
-        def call(rows: int) -> int:
+    def cost(self) -> Cost:
+        """Of all its calls."""
+
+        def call(rows: int) -> Cost:
             glue = _CALL_INSTRUCTIONS + _POINTER_INSTRUCTIONS * self.pointers(rows)
-            return self.kernel.cost(rows).instructions + glue if rows else 0
+            return self.kernel.cost(rows) + Cost(glue) if rows else Cost()
 
         whole, rest = divmod(self.step.rows, self.band)
         return self.step.batches * (whole * call(self.band) + call(rest))
+
+    @cached_property
+    def footprint(self) -> Footprint:
+        return self.kernel.footprint(filter(None, (self.band, self.step.rows % self.band)))
+
+    @cached_property
+    def working_set(self) -> WorkingSet:
+        parts = self.footprint.code, self.footprint.constants
+        code, constants = (sum(part.values()) for part in parts)
+        return WorkingSet(code + _STEP_BYTES, constants)
+
+    @cached_property
+    def core_cycles(self) -> float:
+        return core_cycles(self.cost, self.kernel.target.timing)
+
+    def time(self, between: WorkingSet | None = None) -> Time:
+        """`between` is that of all the steps that it takes turns with, itself included."""
+        timing = self.kernel.target.timing
+        if timing is None or timing.flash is None:
+            return Time(self.core_cycles)
+        own = self.working_set
+        stays = (between := between or own).fits(timing.flash)
+        if stays not in self._stalls:
+            self._stalls[stays] = flash_stalls(self.cost, self.calls, own, between, timing)
+        return Time(self.core_cycles, self._stalls[stays])
+
+    @cached_property
+    def _stalls(self) -> dict[tuple[bool, bool], float]:
+        return {}
+
+    @cached_property
+    def cycles(self) -> float:
+        """If it runs alone."""
+        return self.time().cycles
 
     @cached_property
     def accesses(self) -> tuple[Access, ...]:
@@ -109,7 +148,7 @@ class Task:
         return Access(view, written, windowed, low, high)
 
     def overlap_offset(self, access: Access) -> int | None:
-        """The kernel's lead over one input, if the output may overlap that within a call."""
+        """The kernel's overlap offset from one input, if the output may overlap that within a call."""
         step, view = self.step, access.view
         alone = all(other == view for other in step.inputs if other.buffer is view.buffer)
         if access.written or access.windowed or not alone or len(step.outputs) > 1:
@@ -119,14 +158,8 @@ class Task:
         axis = 1 if self.band > 1 else 2
         if not (view.dense_from(axis) and step.output.dense_from(axis)):
             return None
-        overlap_offsets = [
-            self.kernel.overlap_offset(self.locate(call)[2]) for call in (0, self.calls - 1)
-        ]
-        return (
-            None
-            if None in overlap_offsets
-            else max(overlap_offset or 0 for overlap_offset in overlap_offsets)
-        )
+        offsets = [self.kernel.overlap_offset(self.locate(call)[2]) for call in (0, self.calls - 1)]
+        return None if None in offsets else max(offset or 0 for offset in offsets)
 
 
 def banded(choice: Choice) -> list[Task]:

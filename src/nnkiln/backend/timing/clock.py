@@ -56,7 +56,10 @@ class Clock:
         # A list of registers arrives in order, so its first are ready before it ends.
         rate, last = rule.words_a_cycle, len(operation.writes) - 1
         for index, register in enumerate(operation.writes):
-            self._results[register] = (end - (last // rate - index // rate if rate else 0), rule.late)
+            self._results[register] = (
+                end - (last // rate - index // rate if rate else 0),
+                rule.late,
+            )
         if operation.moves_base and operation.base:
             self._results[operation.base] = (end, _AT_ONCE)
 

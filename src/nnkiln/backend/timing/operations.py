@@ -154,9 +154,11 @@ def _split(
     if "store" in kind or kind in ("branch", "loop_end") or _NO_RESULT.match(name):
         return [], data
     results = 1
-    if kind == "long_multiply" or re.match(r"vr?ml[as]ld?av|vr?mlalv|vaddlv", name):
-        results = 2
-    elif name.startswith("vmov") and len(data) == 4 and kind == "float_move":
+    if (
+        kind == "long_multiply"
+        or re.match(r"vr?ml[as]ld?av|vr?mlalv|vaddlv", name)
+        or (name.startswith("vmov") and len(data) == 4 and kind == "float_move")
+    ):
         results = 2
     in_place = _KEEPS_PART.match(name) or (two_operands and not _ONE_SOURCE.match(name))
     return data[:results], data if in_place else data[results:]

@@ -42,7 +42,11 @@ def operation_of(instruction: Instruction, registers: Mapping[str, str]) -> Oper
 
 class Pricer:
     def __init__(
-        self, pipeline: Pipeline, registers: Mapping[str, str], streams: frozenset[str], cached: float
+        self,
+        pipeline: Pipeline,
+        registers: Mapping[str, str],
+        streams: frozenset[str],
+        cached: float,
     ) -> None:
         """`cached` is how many instructions the code cache holds."""
         self._pipeline, self._registers = pipeline, registers

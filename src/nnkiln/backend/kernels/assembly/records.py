@@ -48,6 +48,11 @@ class Block:
         nested = sum(item.executed() for item in self.items if isinstance(item, Block))
         return self.runs * (nested + sum(isinstance(item, Instruction) for item in self.items))
 
+    def written(self) -> int:
+        """How many instructions it takes in memory."""
+        nested = sum(item.written() for item in self.items if isinstance(item, Block))
+        return self.copies * (nested + sum(isinstance(item, Instruction) for item in self.items))
+
     def lines(self, depth: int = 0) -> Iterator[str]:
         """The strings and comments of an `__asm__` statement."""
         indent = "  " * depth

@@ -6,10 +6,13 @@ import textwrap
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from math import inf
 
+from nnkiln.backend.kernels.assembly.pricing import Price, Pricer
 from nnkiln.backend.kernels.assembly.records import Block
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.unit import SELF, Unit
+from nnkiln.targets.timing import Timing
 
 CALL_INSTRUCTIONS = 8
 """What C spends on the arguments, the call and its share of a loop."""
@@ -39,6 +42,21 @@ class Routine:
     def cost(self) -> Cost:
         """Of one call."""
         return Cost(calls={self: 1})
+
+    @cached_property
+    def bytes_an_instruction(self) -> float:
+        return self.code_bytes / self.body.written()
+
+    @cached_property
+    def _prices(self) -> dict[Timing, Price]:
+        return {}
+
+    def price(self, timing: Timing) -> Price:
+        if timing not in self._prices:
+            cached = timing.flash.code_cache / self.bytes_an_instruction if timing.flash else inf
+            pricer = Pricer(timing.pipeline, self.registers, self.streams, cached)
+            self._prices[timing] = pricer.price(self.body)
+        return self._prices[timing]
 
     @cached_property
     def text(self) -> str:
