@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from nnkiln.apps.samples import Sample
 from nnkiln.backend.codegen.program import Program
+from nnkiln.backend.schedule.stalls import Time
 from nnkiln.execute.devices import Cost, Device, Measurement, open_device
 from nnkiln.execute.stimuli import random_samples
 from nnkiln.execute.toolchains import Toolchain
@@ -56,7 +58,9 @@ class Profile:
     flash_measured: bool
     instructions: int | None
     estimated_cycles: int | None
-    """Without wait states, by a model that no silicon has calibrated. Only cortex-m4 has one."""
+    """By the timing model, on a Cortex-M: from a trace if there is one, and else from the plan."""
+    estimated_stall_cycles: int | None
+    """The part of those that is spent waiting for flash."""
     cycles: int | None
     """Counted by a board."""
     seconds: float | None
@@ -87,8 +91,10 @@ def summarize(graph: Graph, program: Program, measured: Measurement | None = Non
     measured = measured or Measurement()
     footprint, timing = measured.footprint, measured.timing
     total = None if measured.overhead is None else sum(measured.steps or (), measured.overhead)
+    estimates = _estimates(program, measured)
+    estimate = sum(estimates, Cost()) if estimates else None
     return Profile(
-        layers=_layers(graph, program, measured),
+        layers=_layers(graph, program, measured, estimates),
         arena_bytes=program.arena_bytes,
         context_bytes=footprint.context_bytes if footprint else program.context_bytes,
         static_bytes=footprint.static_bytes if footprint else 0,
@@ -97,14 +103,36 @@ def summarize(graph: Graph, program: Program, measured: Measurement | None = Non
         flash_bytes=footprint.flash_bytes if footprint else program.flash_bytes,
         flash_measured=footprint is not None,
         instructions=total.instructions if total else None,
-        estimated_cycles=total.cycles if total and measured.estimates_cycles else None,
+        estimated_cycles=estimate.cycles if estimate else None,
+        estimated_stall_cycles=estimate.stalls if estimate else None,
         cycles=timing.total if timing else None,
         seconds=timing.total / timing.hertz if timing and timing.hertz else measured.seconds,
         warnings=measured.warnings,
     )
 
 
-def _layers(graph: Graph, program: Program, measured: Measurement) -> tuple[LayerCost, ...]:
+def _estimates(program: Program, measured: Measurement) -> list[Cost]:
+    """Each step's cycles, then those outside the steps; or none, if a core has no timing model.
+
+    Where an emulator counts instructions but gives no trace, the plan's figures are scaled to them.
+    """
+    planned = [(step.instructions, step.time) for step in program.steps if step.time]
+    if not planned or len(planned) < len(program.steps):
+        return []
+    if measured.steps is None or measured.overhead is None:
+        return [Cost(count, round(time.cycles), round(time.stalls)) for count, time in planned]
+    planned.append((sum(count for count, _ in planned), sum((t for _, t in planned), Time())))
+    estimates = []
+    for cost, (count, time) in zip((*measured.steps, measured.overhead), planned, strict=True):
+        core = time.core * cost.instructions / max(count, 1)
+        stalls = round(time.stalls) * (cost is not measured.overhead)
+        estimates.append(cost if cost.cycles else Cost(count, round(core) + stalls, stalls))
+    return estimates
+
+
+def _layers(
+    graph: Graph, program: Program, measured: Measurement, estimates: Sequence[Cost]
+) -> tuple[LayerCost, ...]:
     charged: dict[int, list[int]] = defaultdict(list)
     fused: dict[int, set[int]] = defaultdict(set)
     for position, step in enumerate(program.steps):
@@ -140,7 +168,9 @@ def _layers(graph: Graph, program: Program, measured: Measurement) -> tuple[Laye
                 ram_bytes=max((step.ram_bytes for step in steps), default=0),
                 flash_bytes=flash_bytes,
                 instructions=cost.instructions if cost else None,
-                estimated_cycles=cost.cycles if cost and measured.estimates_cycles else None,
+                estimated_cycles=sum(estimates[at].cycles for at in positions)
+                if estimates
+                else None,
                 cycles=sum(timing.steps[position] for position in positions) if timing else None,
             )
         )

@@ -13,7 +13,8 @@ from nnkiln import api
 from nnkiln.api.build import check_runnable, check_whole
 from nnkiln.backend.codegen.opencl import write_opencl
 from nnkiln.backend.codegen.program import Program
-from nnkiln.backend.compiler import make_plan
+from nnkiln.backend.compiler import make_planner
+from nnkiln.backend.schedule.check import check_plan
 from nnkiln.backend.stages import balanced, divide
 from nnkiln.execute.devices import open_device
 from nnkiln.execute.toolchains import Toolchain
@@ -132,7 +133,8 @@ def _engine_starter(model: api.Model, kind: DeviceType, target: str) -> Callable
         raise InputError(f"an OpenCL device runs OpenCL C, and not code for {target}")
     check_whole(model, "group")
     check_executable(model.graph, model.path)
-    plan = make_plan(model.graph, find_target("portable"), Options())
+    plan = make_planner(model.graph, find_target("portable"), Options()).usual()
+    check_plan(plan)
     return partial(opencl.OpenClEngine, write_opencl(plan))
 
 

@@ -34,6 +34,8 @@ class Rule:
     """Until the next instruction can start."""
     words_a_cycle: int = 0
     """If set, a list of registers or of lanes adds cycles at this rate."""
+    in_order: bool = False
+    """The first registers of a list are ready before the instruction ends."""
     indexed: int = 0
     """More cycles, if the address has a register offset."""
     overlaps_load: bool = False

@@ -38,13 +38,13 @@ def with_group(plan, index, **changes):
 
 
 def test_the_plans_are_safe_before_faults_are_planted(planner):
-    check_plan(planner.fastest)
-    check_plan(planner.smallest)
-    assert len(planner.smallest.groups[0].members) >= 3
+    check_plan(planner.usual())
+    check_plan(planner.smallest())
+    assert len(planner.smallest().groups[0].members) >= 3
 
 
 def test_a_window_that_overwrites_its_own_input_is_caught(planner):
-    plan = planner.fastest
+    plan = planner.usual()
     step = plan.tasks[1].step
     offset = plan.places[step.inputs[0].buffer].offset
     with pytest.raises(UnsafePlan, match="overwritten"):
@@ -52,13 +52,13 @@ def test_a_window_that_overwrites_its_own_input_is_caught(planner):
 
 
 def test_an_overlapped_step_run_the_wrong_way_is_caught(planner):
-    plan = planner.fastest
+    plan = planner.usual()
     with pytest.raises(UnsafePlan, match="overwritten"):
         check_plan(with_group(plan, 1, backward=not plan.groups[1].backward))
 
 
 def test_an_output_just_after_its_input_is_caught_even_in_a_kernel_that_works_in_place(planner):
-    plan = planner.fastest
+    plan = planner.usual()
     step = plan.tasks[2].step
     offset = plan.places[step.inputs[0].buffer].offset + 4
     with pytest.raises(UnsafePlan, match="overwritten"):
@@ -66,7 +66,7 @@ def test_an_output_just_after_its_input_is_caught_even_in_a_kernel_that_works_in
 
 
 def test_scratch_on_top_of_an_operand_is_caught(planner):
-    plan = planner.fastest
+    plan = planner.usual()
     task = plan.tasks[0]
     for view in (*task.step.inputs, *task.step.outputs):
         with pytest.raises(UnsafePlan, match="overwritten"):
@@ -74,28 +74,28 @@ def test_scratch_on_top_of_an_operand_is_caught(planner):
 
 
 def test_a_ring_one_row_short_is_caught(planner):
-    plan = planner.smallest
+    plan = planner.smallest()
     buffer = plan.tasks[0].step.output.buffer
     with pytest.raises(UnsafePlan, match="overwritten"):
         check_plan(moved(plan, buffer, ring=plan.places[buffer].ring - 8 * 16))
 
 
 def test_a_step_that_takes_its_turn_too_early_is_caught(planner):
-    plan = planner.smallest
+    plan = planner.smallest()
     first, second, *rest = plan.groups[0].members
     with pytest.raises(UnsafePlan, match="not yet written"):
         check_plan(with_group(plan, 0, members=(first, replace(second, lag=0), *rest)))
 
 
 def test_a_buffer_past_the_end_of_its_region_is_caught(planner):
-    plan = planner.fastest
+    plan = planner.usual()
     places = {**plan.places, plan.graph.outputs[0].buffer: Place(0, plan.regions[0].size - 4)}
     with pytest.raises(UnsafePlan, match="leaves its region"):
         check_plan(replace(plan, places=places))
 
 
 def test_every_compilation_is_checked(planner, monkeypatch):
-    unsafe = with_group(planner.fastest, 1, backward=not planner.fastest.groups[1].backward)
+    unsafe = with_group(planner.usual(), 1, backward=not planner.usual().groups[1].backward)
     monkeypatch.setattr(compiler, "choose_plan", lambda *_: unsafe)
     with pytest.raises(UnsafePlan):
         compiler.generate(network(), M4, Options())

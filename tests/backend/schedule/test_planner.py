@@ -78,7 +78,7 @@ def test_everything_goes_in_the_fastest_memory_if_it_fits():
 def test_a_small_fast_memory_takes_the_panels_and_not_the_planes():
     b = Builder()
     options = Options(memories=(Memory("dtcm", 1024), Memory("sram", 65536)))
-    plan = make_planner(b.graph(chain(b, 2)), find_target("cortex-m4"), options).fastest
+    plan = make_planner(b.graph(chain(b, 2)), find_target("cortex-m4"), options).usual()
     assert {plan.places[task].region for task in plan.tasks if task.kernel.scratch_bytes} == {0}
     assert plan.places[plan.tasks[1].step.output.buffer].region == 1
 
@@ -95,7 +95,7 @@ def test_a_memory_is_not_overfilled_by_rounding_up_its_size():
 
     def fast_bytes(capacity):
         options = Options(memories=(Memory("dtcm", capacity), Memory("sram", 65536)))
-        return make_planner(graph, target, options).fastest.regions[0].size
+        return make_planner(graph, target, options).usual().regions[0].size
 
     full = fast_bytes(1024)
     assert all(fast_bytes(capacity) <= capacity for capacity in range(full - 3, full))

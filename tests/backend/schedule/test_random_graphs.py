@@ -49,7 +49,7 @@ def test_the_checker_accepts_every_plan_on_offer(seed):
     planner = make_planner(graph, find_target("cortex-m4"), Options())
     for plan in planner.plans():
         check_plan(plan)
-    assert planner.smallest.ram_bytes <= planner.fastest.ram_bytes
+    assert planner.smallest().ram_bytes <= planner.usual().ram_bytes
 
 
 @pytest.mark.parametrize("seed", seeds(2, 9))
@@ -59,7 +59,7 @@ def test_ports_that_are_set_apart_share_no_memory(option, seed):
     outputs = draws.graph(layers=6)
     graph = draws.builder.graph(*outputs, outputs[0], draws.builder.inputs[0])
     planner = make_planner(graph, find_target("cortex-m4"), Options(**{option: True}))
-    for plan in (planner.fastest, planner.smallest):
+    for plan in (planner.usual(), planner.smallest()):
         check_plan(plan)
         ports = (*plan.graph.inputs, *plan.graph.outputs)
         spans = sorted(

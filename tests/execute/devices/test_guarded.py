@@ -178,7 +178,6 @@ def test_a_loop_of_three_instructions_is_counted_exactly_and_charged_to_its_step
         short, long = (device.measure(np.full_like(SAMPLE, turns)) for turns in (10, 110))
     assert long.steps[1].instructions == short.steps[1].instructions + 3 * 100
     assert (long.steps[0], long.overhead) == (short.steps[0], short.overhead)
-    assert not long.estimates_cycles
 
 
 def test_qemu_and_unicorn_measure_the_same_instructions_alike():

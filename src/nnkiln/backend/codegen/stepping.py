@@ -48,7 +48,9 @@ def _stage(group: FusionGroup, calls: Calls) -> Phase:
         ticks, statements = task.calls, [_alone(task, group.backward, calls)]
     else:
         ticks, statements = group.ticks, [turn(group, member, calls) for member in group.members]
-    return Phase(ticks, min(ticks, -(-_LEAST_PIECE * ticks // max(group.cost, 1))), statements)
+    return Phase(
+        ticks, min(ticks, -(-_LEAST_PIECE * ticks // max(group.instructions, 1))), statements
+    )
 
 
 def _alone(task: Task, backward: bool, calls: Calls) -> str:

@@ -93,16 +93,20 @@ class Planner:
         spills = self._target.spill_bytes * (task.kernel.name == "portable")
         return pointers + spills + task.kernel.stack_bytes
 
-    def usual(self, selection: Selection) -> Plan:
-        return self._plan(self.covers.usual(selection))
+    def usual(self, selection: Selection | None = None) -> Plan:
+        return self._plan(self.covers.usual(selection or self.variants.balanced))
 
-    def smallest(self, selection: Selection) -> Plan:
+    def smallest(self, selection: Selection | None = None) -> Plan:
         """Estimates are a little off either way, so a few plans near the least are placed."""
+        selection = selection or self.variants.balanced
         plans = [self.usual(selection), *map(self._plan, self.covers.fused(selection)[-3:])]
         return min(plans, key=lambda plan: (plan.ram_bytes, plan.time.cycles))
 
-    def plans(self, selection: Selection, within: int | None = None) -> Iterator[Plan]:
+    def plans(
+        self, selection: Selection | None = None, within: int | None = None
+    ) -> Iterator[Plan]:
         """Ever smaller and slower plans. Those well above `within` bytes are passed over."""
+        selection = selection or self.variants.balanced
         for cover in self.covers.descending(selection):
             if within is None or peak_of(cover) <= within * _OPTIMISM:
                 yield self._plan(cover)

@@ -148,7 +148,7 @@ class Task:
         return Access(view, written, windowed, low, high)
 
     def overlap_offset(self, access: Access) -> int | None:
-        """The kernel's overlap offset from one input, if the output may overlap that within a call."""
+        """The kernel's, from one input, if the output may overlap that within a call."""
         step, view = self.step, access.view
         alone = all(other == view for other in step.inputs if other.buffer is view.buffer)
         if access.written or access.windowed or not alone or len(step.outputs) > 1:

@@ -53,8 +53,7 @@ class Clock:
         self.now = end = max(start + cycles, self.now)
         for unit, held in rule.holds.items():
             self._busy[unit] = start + held
-        # A list of registers arrives in order, so its first are ready before it ends.
-        rate, last = rule.words_a_cycle, len(operation.writes) - 1
+        rate, last = rule.words_a_cycle * rule.in_order, len(operation.writes) - 1
         for index, register in enumerate(operation.writes):
             self._results[register] = (
                 end - (last // rate - index // rate if rate else 0),

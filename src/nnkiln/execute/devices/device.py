@@ -5,7 +5,7 @@ from __future__ import annotations
 import struct
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Self
 
 import numpy as np
@@ -40,10 +40,12 @@ class TraceRecord:
 class Cost:
     instructions: int = 0
     cycles: int = 0
-    """An estimate, which holds only for a target that has a model of its timings."""
+    """An estimate, if the device has timed its trace."""
+    stalls: int = 0
+    """The part of `cycles` that is spent waiting for flash."""
 
     def __add__(self, other: Cost) -> Cost:
-        return Cost(self.instructions + other.instructions, self.cycles + other.cycles)
+        return Cost(*(sum(pair) for pair in zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,6 @@ class Measurement:
     stack_bytes: int | None = None
     footprint: Footprint | None = None
     seconds: float | None = None
-    estimates_cycles: bool = False
     timing: Timing | None = None
     warnings: tuple[str, ...] = ()
 

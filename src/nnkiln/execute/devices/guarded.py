@@ -147,7 +147,6 @@ class GuardedDevice(Device):
             measured,
             stack_bytes=self.peak_stack_bytes,
             footprint=footprint,
-            estimates_cycles=self.toolchain.target.timing is not None,
         )
 
     @property

@@ -1,4 +1,4 @@
-"""What Thumb instructions cost, which need aligned addresses, and which a core lacks."""
+"""Reading Thumb code: which instructions need aligned addresses, and which a core lacks."""
 
 from __future__ import annotations
 
@@ -9,13 +9,6 @@ from functools import cache
 import capstone
 
 from nnkiln.execute.devices.core import AlignedAccess
-from nnkiln.execute.devices.device import Cost
-
-TAKEN_BRANCH_CYCLES = 2
-
-_MULTIPLE = ("ldm", "stm", "push", "pop", "vldm", "vstm", "vpush", "vpop")
-_SINGLE = ("ldr", "str", "vldr", "vstr")
-_FIXED_CYCLES = {"ldrd": 3, "strd": 3, "sdiv": 7, "udiv": 7, "vdiv": 14, "vsqrt": 14}
 
 # Conditional forms are left out: a hook inside an IT block disturbs Unicorn.
 _WORD_ALIGNED = re.compile(r"(v?(ldm|stm)(ia|db)?|ldrd|strd|vldr|vstr)(\.w)?")
@@ -56,26 +49,8 @@ def lacking_instructions(cpu: str, code: bytes, address: int) -> list[int]:
     return [at for at, mnemonic, _ in disassemble(code, address) if pattern.fullmatch(mnemonic)]
 
 
-def block_cost(code: bytes) -> Cost:
-    """Cost straight-line code on a Cortex-M4 whose memories have no wait states.
-
-    An instruction takes a cycle. A load takes two unless it follows another single load or
-    store, a doubleword three, a list of N words 1 + N, and a division about its average.
-    """
-    instructions = cycles = 0
-    pipelined = False
-    for _, mnemonic, operands in disassemble(code, 0):
-        fixed = next((n for name, n in _FIXED_CYCLES.items() if mnemonic.startswith(name)), 0)
-        if fixed:
-            cycles += fixed
-        elif mnemonic.startswith(_MULTIPLE):
-            registers = operands.partition("{")[2]
-            cycles += 1 + (registers.count(",") + 1) * (2 if registers.startswith("d") else 1)
-        else:
-            cycles += 2 if mnemonic.startswith(("ldr", "vldr")) and not pipelined else 1
-        pipelined = mnemonic.startswith(_SINGLE) and not fixed
-        instructions += 1
-    return Cost(instructions, cycles)
+def count_instructions(code: bytes) -> int:
+    return sum(1 for _ in disassemble(code, 0))
 
 
 def aligned_accesses(code: bytes, address: int) -> Iterator[AlignedAccess]:

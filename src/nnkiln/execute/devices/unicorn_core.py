@@ -58,6 +58,7 @@ class UnicornCore(Core):
         alignment = ["alignment"] if self.audits else []
         self.checks = ("arena edges", "stack depth", *alignment, "callee-saved registers")
         self._steps = len(harness.program.steps)
+        self._timing = target.timing
         self._limit = harness.instruction_limit
         self._exit = image.exports.entry & ~1
         self._fault: BaseException | None = None
@@ -115,9 +116,9 @@ class UnicornCore(Core):
         return self._register(self._architecture.arguments[0])
 
     def measure(self, function: int, context: int) -> Measurement:
-        counter = BlockCounter(self.image, self._architecture, self._steps)
+        counter = BlockCounter(self.image, self._architecture, self._steps, self._timing)
         with self._watching(announce_steps(self._steps)) as hooks:
-            hooks[0] = self._machine.hook_add(unicorn.UC_HOOK_BLOCK, counter.hook())
+            hooks |= enumerate(counter.attach(self._machine))
             self._start(function, [context])
         return Measurement(*counter.costs(), self.stack.stop - counter.lowest_stack_pointer)
 
