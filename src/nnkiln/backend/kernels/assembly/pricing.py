@@ -14,7 +14,7 @@ from nnkiln.backend.timing.operations import Operation, decode
 from nnkiln.targets.timing import Pipeline
 
 _NAME = re.compile(r"[A-Za-z_]\w*")
-_WARM_UP = 6
+WARM_UP = 6
 """So many instructions from the end of a loop set the pipeline's state at its start."""
 _SHORT = re.compile(r"it[te]*$|b\w\w$|subs$|cmp$")
 """What is usually encoded in 16 bits, among the instructions for which that matters."""
@@ -75,7 +75,7 @@ class Pricer:
 
         # Where nothing else is in a repeated block, its end leads into its start.
         alone = block.runs > 1 and bool(runs) and len(runs[0]) == len(items)
-        cycles += sum(_cycles(self._pipeline, run, alone) for run in runs)
+        cycles += sum(run_cycles(self._pipeline, run, alone) for run in runs)
         cycles *= block.runs
         if block.loops and block.runs > 1 and not (runs and runs[-1][-1][0].kind == "loop_end"):
             # Half of all targets straddle two words.
@@ -95,21 +95,21 @@ class Pricer:
             operation.nbytes
             for each, (operation, _) in zip(straight, run, strict=True)
             if self._streams and operation.nbytes and operation.writes
-            if _base_name(each) in self._streams
+            if base_name(each) in self._streams
         )
 
 
-def _base_name(instruction: Instruction) -> str:
+def base_name(instruction: Instruction) -> str:
     operands = instruction.operands
-    address = next((each for each in operands if each.startswith("[")), operands[0])
+    address = next((each for each in operands if each.startswith("[")), "".join(operands[:1]))
     return name[0] if (name := _NAME.search(address)) else ""
 
 
 @lru_cache(maxsize=4096)
-def _cycles(pipeline: Pipeline, run: _Run, repeated: bool) -> float:
+def run_cycles(pipeline: Pipeline, run: _Run, repeated: bool) -> float:
     if not repeated:
         return Clock(pipeline).run(run).now
     # Pairs may fall differently in odd and even rounds, so two are timed.
-    clock = Clock(pipeline).run(run[-_WARM_UP:])
+    clock = Clock(pipeline).run(run[-WARM_UP:])
     start, rounds = clock.now, 1 + pipeline.dual_issue
     return (clock.run(run * rounds).now - start) / rounds
