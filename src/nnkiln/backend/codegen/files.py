@@ -21,6 +21,7 @@ from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.kernels.unit import Constant, Function, Unit, estimate_code
 from nnkiln.backend.schedule.context import extra_fields
 from nnkiln.backend.schedule.plan import Plan
+from nnkiln.backend.schedule.stalls import stated_time
 from nnkiln.backend.schedule.task import Task
 from nnkiln.ir import Graph
 from nnkiln.support.options import Options
@@ -41,7 +42,8 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
     functions: list[str] = []
     steps: list[StepSummary] = []
     for number, group in enumerate(plan.groups):
-        for task in (member.task for member in group.members):
+        for member, time in zip(group.members, group.durations, strict=True):
+            task = member.task
             known = len(unit.definitions)
             text = writer.function(len(steps), symbols[task], task)
             new = unit.definitions[known:]
@@ -57,6 +59,8 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
                 symbols=(symbols[task], *(each.symbol for each in new)),
                 flash_bytes=estimate_code(text) + sum(each.nbytes for each in new),
                 trace=trace_of(task.step),
+                instructions=task.cost.instructions,
+                time=stated_time(time, target) if target.timing else None,
             )
             steps.append(summary)
 

@@ -11,6 +11,7 @@ import numpy as np
 from nnkiln.backend.codegen.interface import Port
 from nnkiln.backend.partition import Partition
 from nnkiln.backend.schedule.plan import Plan, Region
+from nnkiln.backend.schedule.stalls import Time
 from nnkiln.backend.schedule.task import Task
 from nnkiln.ir import Array, Graph, Shape, Tensor
 from nnkiln.targets import Target
@@ -71,6 +72,10 @@ class StepSummary:
     flash_bytes: int
     """The size of `symbols`: exact for constants, estimated for code."""
     trace: Trace | None
+    instructions: int
+    """The planner's estimate."""
+    time: Time | None
+    """Likewise, on a core that has a timing model."""
 
 
 @dataclass(frozen=True)

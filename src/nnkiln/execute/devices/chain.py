@@ -67,7 +67,7 @@ class ChainedDevice(Device):
         """A figure is given only if every group has it. Copies between groups are not counted."""
         parts: list[Measurement] = []
         self._through(inputs, lambda device, values: parts.append(device.measure(*values)))
-        total = Measurement(estimates_cycles=all(part.estimates_cycles for part in parts))
+        total = Measurement()
         if all(part.steps is not None for part in parts):
             total = replace(
                 total,

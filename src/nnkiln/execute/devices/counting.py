@@ -124,7 +124,9 @@ class BlockCounter:
 
     def costs(self) -> tuple[tuple[Cost, ...], Cost]:
         """Give each step's cost, and the cost of what ran outside them."""
-        count = cache(lambda block: self._architecture.count(self._image.read(*block)))
+        count = cache(
+            lambda block: self._architecture.block_cost(self._image.read(*block)).instructions
+        )
 
         def total(tally: _Tally) -> Cost:
             instructions = sum(times * count(block) for (_, block), times in tally.edges.items())

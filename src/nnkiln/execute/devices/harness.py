@@ -44,7 +44,9 @@ class Harness:
         work += sum(region.size for region, _ in self.program.external)  # For their checksum.
         tasks = self.program.tasks
         # Estimates assume a floating-point unit. Without one, a MAC takes over 100 instructions.
-        work += 10 * sum(task.cost for task in tasks if task.step.output.dtype.kind == "f")
+        work += 10 * sum(
+            task.cost.instructions for task in tasks if task.step.output.dtype.kind == "f"
+        )
         return (40 if self.toolchain.optimized else 200) * work + 10_000_000
 
     @property

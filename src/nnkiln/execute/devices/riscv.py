@@ -9,6 +9,7 @@ from functools import cache
 import capstone
 
 from nnkiln.execute.devices.core import AlignedAccess
+from nnkiln.execute.devices.device import Cost
 
 _WIDTHS = {"lw": 4, "sw": 4, "c.lw": 4, "c.sw": 4, "lh": 2, "lhu": 2, "sh": 2}
 _OPERAND = re.compile(r"(\S*)\((\w+)\)")
@@ -27,8 +28,8 @@ def _instructions(code: bytes) -> Iterator[slice]:
         offset += size
 
 
-def count_instructions(code: bytes) -> int:
-    return sum(1 for _ in _instructions(code))
+def block_cost(code: bytes) -> Cost:
+    return Cost(sum(1 for _ in _instructions(code)))
 
 
 def aligned_accesses(code: bytes, address: int) -> Iterator[AlignedAccess]:

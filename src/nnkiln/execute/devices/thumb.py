@@ -9,6 +9,7 @@ from functools import cache
 import capstone
 
 from nnkiln.execute.devices.core import AlignedAccess
+from nnkiln.execute.devices.device import Cost
 
 # Conditional forms are left out: a hook inside an IT block disturbs Unicorn.
 _WORD_ALIGNED = re.compile(r"(v?(ldm|stm)(ia|db)?|ldrd|strd|vldr|vstr)(\.w)?")
@@ -49,8 +50,8 @@ def lacking_instructions(cpu: str, code: bytes, address: int) -> list[int]:
     return [at for at, mnemonic, _ in disassemble(code, address) if pattern.fullmatch(mnemonic)]
 
 
-def count_instructions(code: bytes) -> int:
-    return sum(1 for _ in disassemble(code, 0))
+def block_cost(code: bytes) -> Cost:
+    return Cost(sum(1 for _ in disassemble(code, 0)))
 
 
 def aligned_accesses(code: bytes, address: int) -> Iterator[AlignedAccess]:
