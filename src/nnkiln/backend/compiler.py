@@ -30,6 +30,8 @@ from nnkiln.support.sizes import format_size
 from nnkiln.targets import Target
 
 _FLASH_STEPS = 6
+_SMALLER = 0.99
+"""A slower plan is listed for its flash only if that is under this share of each faster one's."""
 
 
 @dataclass(frozen=True)
@@ -104,10 +106,11 @@ def trade_offs(graph: Graph, target: Target, options: Options) -> tuple[TradeOff
         *(planner.usual(variants.within(size)) for size in (*allowances, most)),
     ]
     found: list[TradeOff] = []
+    least_ram = planner.smallest().ram_bytes
     for plan in sorted(dict.fromkeys(plans), key=lambda plan: plan.time.cycles):
-        if fits_memories(plan, options):
+        if fits_memories(plan, options) and plan.ram_bytes >= least_ram:
             ram, flash = plan.ram_bytes, written(plan).flash_bytes
-            if not any(each.ram_bytes <= ram and each.flash_bytes <= flash for each in found):
+            if all(ram < each.ram_bytes or flash < _SMALLER * each.flash_bytes for each in found):
                 cycles = round(stated_time(plan.time, target).cycles) if target.timing else None
                 found.append(TradeOff(ram, plan.instructions, flash, cycles))
     return tuple(found)
