@@ -105,7 +105,7 @@ def test_the_fragment_places_arena_and_weights_in_the_user_s_own_script(tmp_path
     link("0x2000000")
     with (tmp_path / "image").open("rb") as file:
         symbols = ELFFile(file).get_section_by_name(".symtab")
-        names = ("model_run", "model_static_tcm", "model_weights_1")
+        names = ("model_run", "model_static_tcm", "model_layer0_weights")
         assert [symbols.get_symbol_by_name(n)[0]["st_value"] >> 24 for n in names] == [0, 2, 3]
     link("0x5000000")  # The script has the last word on where a region lies.
     late = SCRIPTS[linker].replace("SECTIONS {", "SECTIONS { .early : { *(.bss*) } > RAM")

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from nnkiln.backend.codegen.c28x import in_words
 from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.codegen.text import quoted, templates
 from nnkiln.backend.kernels.syntax import literal
@@ -36,16 +35,11 @@ class Wrappers:
     def files(self) -> dict[str, str]:
         """Those that the options ask for."""
         options = self.options
-        files = {
+        return {
             **(self.storage() if self.layout or options.compat else {}),
             **(self.self_test() if options.self_test else {}),
             **(self.ll_aton() if options.compat == "ll_aton" else {}),
             **self.processing,
-        }
-        if self.program.word_bytes == 1:
-            return files
-        return {
-            n: in_words(text) if n.endswith((".c", ".h")) else text for n, text in files.items()
         }
 
     @property
@@ -97,6 +91,7 @@ class Wrappers:
             "NAME": self.program.name.upper(),
             "options": self.options,
             "program": self.program,
+            "dialect": self.program.header["dialect"],
             "inputs": inputs,
             "outputs": outputs,
             "stages": self.program.pieces,

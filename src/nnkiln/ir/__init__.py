@@ -1,6 +1,6 @@
 """Tensors and nodes: the canonical form of a model, with static shapes and NHWC layout."""
 
-from nnkiln.ir.node import Graph, Node, Operator, State
+from nnkiln.ir.node import Graph, Node, Operator, SourceFile, State
 from nnkiln.ir.tensor import Array, Dequantized, DType, Quantization, Shape, Tensor
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Operator",
     "Quantization",
     "Shape",
+    "SourceFile",
     "State",
     "Tensor",
 ]

@@ -68,6 +68,17 @@ class State:
     initial: Array
 
 
+@dataclass(frozen=True)
+class SourceFile:
+    """What a graph was read from."""
+
+    name: str
+    """Without its folder."""
+    sha256: str
+    flags: tuple[str, ...]
+    """The words of a command line that chose the part of it to read."""
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """Nodes in an order in which they can run. Each tensor is written once."""
@@ -78,6 +89,7 @@ class Graph:
     state: tuple[State, ...] = ()
     notices: tuple[str, ...] = ()
     """What the user should know about how the file was read."""
+    source: SourceFile | None = None
 
     @cached_property
     def sources(self) -> tuple[Tensor, ...]:

@@ -8,6 +8,7 @@ import pytest
 import nnkiln
 from nnkiln.backend import compiler
 from nnkiln.backend.kernels import KernelSet
+from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.offload import OffloadedKernel
 from nnkiln.backend.lowering.core import Lookup
 from tests.execute.toolchains.installed import ARM_GCC, need
@@ -122,7 +123,7 @@ class Engine(OffloadedKernel[Lookup]):
     name, operator = "engine", Lookup
 
     def cost(self, rows):
-        return 10_000 + rows
+        return Cost(10_000 + rows)
 
     def write(self, unit, rows):
         count = self.step.output.size // self.step.rows * rows

@@ -5,17 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.backend.codegen.text import comment, dimensions, quoted
-from nnkiln.backend.kernels.syntax import INDENT, c_type
+from nnkiln.backend.kernels.syntax import INDENT
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.ir import Graph, Node, Tensor
 from nnkiln.ir.ops.control import Custom, custom_nodes
 
 
-def declare_custom(graph: Graph, prefix: str) -> list[str]:
+def declare_custom(graph: Graph, unit: Unit) -> list[str]:
     found = {op.function: (op, node) for op, node in custom_nodes(graph)}
-    return [_declaration(f"{prefix}_{name}", op, node) for name, (op, node) in found.items()]
+    return [_declaration(unit, name, op, node) for name, (op, node) in found.items()]
 
 
-def _declaration(symbol: str, op: Custom, node: Node) -> str:
+def _declaration(unit: Unit, function: str, op: Custom, node: Node) -> str:
     operands = [
         (f"{role}{number}", qualifier, tensor)
         for role, qualifier, side in (
@@ -32,9 +33,12 @@ def _declaration(symbol: str, op: Custom, node: Node) -> str:
         "options: the layer's custom options as the model stores them, usually a FlexBuffers map;"
         " null if it has none.",
     )
-    parameters = [f"{qualifier}{c_type(t.dtype)} *{name}" for name, qualifier, t in operands]
-    listed = f",\n{INDENT}".join([*parameters, "const uint8_t *options", "size_t option_count"])
-    return f"{about}\nvoid {symbol}(\n{INDENT}{listed});"
+    parameters = [
+        f"{qualifier}{unit.dialect.type(t.dtype)} *{name}" for name, qualifier, t in operands
+    ]
+    parameters += [f"{unit.dialect.pointer('uint8_t', const=True)}options", "size_t option_count"]
+    listed = f",\n{INDENT}".join(parameters)
+    return f"{about}\nvoid {unit.name}_{function}(\n{INDENT}{listed});"
 
 
 def _described(tensor: Tensor) -> str:

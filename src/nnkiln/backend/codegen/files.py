@@ -7,15 +7,17 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from nnkiln.backend.codegen import arrays, weights_file
-from nnkiln.backend.codegen.c28x import in_words
 from nnkiln.backend.codegen.custom_operators import declare_custom
 from nnkiln.backend.codegen.interface import TYPE_NUMBERS, describe_ports
 from nnkiln.backend.codegen.nested import NestingWriter
+from nnkiln.backend.codegen.offsets import layer_name
 from nnkiln.backend.codegen.program import Program, Region, StepSummary
+from nnkiln.backend.codegen.provenance import provenance
 from nnkiln.backend.codegen.run import Calls, write_reset, write_run
 from nnkiln.backend.codegen.stepping import write_stages
 from nnkiln.backend.codegen.steps import trace_of
 from nnkiln.backend.codegen.text import comment, templates
+from nnkiln.backend.kernels.dialects import dialect_for
 from nnkiln.backend.kernels.offload import CACHE_LINE
 from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.kernels.unit import Constant, Function, Unit, estimate_code
@@ -36,9 +38,9 @@ _TEMPLATES = templates("nnkiln.backend.codegen")
 
 def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Options) -> Program:
     """`graph` is the model as imported: its inputs and outputs are the interface."""
-    unit = Unit(options.name, target.word_bytes)
-    iso_c = options.iso_c or target.iso_c
-    writer, symbols = NestingWriter(plan, unit, iso_c), _symbols(plan.tasks)
+    dialect = dialect_for(target.word_bytes, options.iso_c or target.iso_c)
+    unit = Unit(options.name, dialect)
+    writer, symbols = NestingWriter(plan, unit), _symbols(plan.tasks)
     functions: list[str] = []
     steps: list[StepSummary] = []
     for number, group in enumerate(plan.groups):
@@ -65,20 +67,20 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
             steps.append(summary)
 
     known = len(unit.definitions)
-    reset = write_reset(writer)
+    reset, run = write_reset(writer), write_run(plan, Calls(unit, symbols))
+    stages, arena_map = write_stages(plan, unit, symbols), writer.offsets.map()
     notices = [task.kernel.notice for task in plan.tasks if task.kernel.notice]
     setups = dict.fromkeys(tuple(task.kernel.start_up(unit, task.band)) for task in plan.tasks)
     functions += [each.text for each in unit.definitions[known:] if isinstance(each, Function)]
     flash = _INTERFACE_BYTES + sum(each.nbytes for each in unit.definitions[known:])
     constants = [each for each in unit.definitions if isinstance(each, Constant)]
-    inputs, outputs = describe_ports(graph, plan)
-    run = write_run(plan, Calls(options.name, symbols))
+    inputs, outputs = describe_ports(graph, plan, dialect)
     setup = [line for lines in setups for line in lines]
-    build_id = _build_id([*functions, *reset, *run, repr((inputs, outputs))], constants)
+    build_id = _build_id([arena_map, *functions, *reset, *run, repr((inputs, outputs))], constants)
     moved = weights_file.movable(unit, setup) if options.weights_file else []
-    weights = weights_file.pack(moved, build_id) if options.weights_file else None
+    weights = weights_file.pack(moved, build_id, dialect) if options.weights_file else None
     kept = set(constants).difference(moved)
-    stored = arrays.store([each for each in constants if each in kept], iso_c)
+    stored = arrays.store([each for each in constants if each in kept], dialect.iso)
     flash += _WEIGHTS_CHECK_BYTES * options.weights_file
     flash += sum(step.flash_bytes + _TURN_BYTES for step in steps)
     context = {
@@ -93,7 +95,7 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
         "only": only_region(plan.regions),
         "cache_line": CACHE_LINE,
         "aligns": any(each.overaligned for each in stored) or plan.regions[0].alignment > 8,
-        "stages": write_stages(plan, options.name, symbols),
+        "stages": stages,
         "step_layers": [step.layers[-1] if step.layers else -1 for step in steps],
         "name": options.name,
         "NAME": options.name.upper(),
@@ -102,9 +104,14 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
         "groups": (),
         "target": target.name,
         "words": target.word_bytes > 1,
-        "iso_c": iso_c,
+        "iso_c": dialect.iso,
+        "dialect": dialect,
+        "provenance": provenance(graph, target, options),
+        "arena_map": arena_map,
+        "input_addresses": [writer.address(view) for view in plan.graph.inputs],
+        "output_addresses": [writer.address(view) for view in plan.graph.outputs],
         "preamble": preamble,
-        "supplied": declare_custom(graph, options.name),
+        "supplied": declare_custom(graph, unit),
         "stream": options.stream,
         "stateful": bool(plan.graph.state),
         "regions": plan.regions,
@@ -125,9 +132,6 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
     }
     source = f"{options.name}.c"
     files[source] = files[source].replace(PREFIX, options.name.upper())
-    if target.word_bytes > 1:
-        bases = [region.name for region in plan.bases]
-        files = {name: in_words(text, bases) for name, text in files.items()}
     return Program(
         name=options.name,
         graph=graph,
@@ -174,8 +178,7 @@ def _symbols(tasks: Sequence[Task]) -> dict[Task, str]:
     uses: Counter[str] = Counter()
     symbols = {}
     for task in tasks:
-        layers = task.step.node.layers
-        stem = f"layer{layers[-1] if layers else ''}_{task.step.op.name}"
+        stem = f"{layer_name(task.step)}_{task.step.op.name}"
         uses[stem] += 1
         symbols[task] = stem if uses[stem] == 1 else f"{stem}_{uses[stem]}"
     return symbols

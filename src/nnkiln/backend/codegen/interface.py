@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnkiln.backend.codegen.text import comment, dimensions, quoted, string_literal
-from nnkiln.backend.kernels.syntax import c_type, cast_bytes, linear, literal
+from nnkiln.backend.kernels.dialects import Dialect
+from nnkiln.backend.kernels.syntax import linear, literal
 from nnkiln.backend.lowering.views import View, dense_strides
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.ir import Graph, Shape, Tensor
@@ -48,25 +49,21 @@ class Port:
     limits: tuple[int, int] | None
     """Of its type, where that is an integer narrow enough for a float to be rounded to."""
 
-    @property
-    def address(self) -> str:
-        return cast_bytes(self.c_type, f"({linear(f'net->{self.base}', self.offset)})")
 
-
-def describe_ports(graph: Graph, plan: Plan) -> tuple[list[Port], list[Port]]:
+def describe_ports(graph: Graph, plan: Plan, dialect: Dialect) -> tuple[list[Port], list[Port]]:
     sides = (
         ("input", graph.inputs, plan.graph.inputs),
         ("output", graph.outputs, plan.graph.outputs),
     )
     views = {f"{role}{n}": view for role, _, side in sides for n, view in enumerate(side)}
     inputs, outputs = (
-        [_port(f"{role}{n}", tensor, views, plan) for n, tensor in enumerate(tensors)]
+        [_port(f"{role}{n}", tensor, views, plan, dialect) for n, tensor in enumerate(tensors)]
         for role, tensors, _ in sides
     )
     return inputs, outputs
 
 
-def _port(label: str, tensor: Tensor, views: dict[str, View], plan: Plan) -> Port:
+def _port(label: str, tensor: Tensor, views: dict[str, View], plan: Plan, dialect: Dialect) -> Port:
     def span(view: View) -> tuple[int, int, int]:
         start = plan.address(view)
         return plan.places[view.buffer].region, start, start + view.size * view.itemsize
@@ -80,8 +77,8 @@ def _port(label: str, tensor: Tensor, views: dict[str, View], plan: Plan) -> Por
     ]
     macros = [
         ("ELEMENTS", str(tensor.size)),
-        ("BYTES", str(end - start)),
-        ("ALIGNMENT", str(math.gcd(base.alignment, start))),
+        ("BYTES", dialect.size(end - start)),
+        ("ALIGNMENT", dialect.size(math.gcd(base.alignment, start))),
         ("RANK", str(len(tensor.shape))),
         ("SHAPE", _braced(tensor.shape)),
         ("STRIDES", _braced(dense_strides(tensor.shape))),
@@ -99,7 +96,7 @@ def _port(label: str, tensor: Tensor, views: dict[str, View], plan: Plan) -> Por
         label=label,
         name=string_literal(tensor.name),
         comment=about,
-        c_type=c_type(tensor.dtype),
+        c_type=dialect.type(tensor.dtype),
         type_name=tensor.dtype.name,
         shape=tensor.shape,
         macros=macros,

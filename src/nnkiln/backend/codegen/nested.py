@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from nnkiln.backend.codegen.run import Calls, write_run
 from nnkiln.backend.codegen.steps import StepWriter, can_fail
 from nnkiln.backend.kernels.nests.loops import operand_names
-from nnkiln.backend.kernels.syntax import block, c_type, indented, linear
-from nnkiln.backend.kernels.unit import SELF
+from nnkiln.backend.kernels.syntax import OUT_OF_LINE, block, indented, linear, when
+from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.control import Loop
 from nnkiln.backend.lowering.views import View
 from nnkiln.backend.schedule.nested import NestedPlans
@@ -17,6 +17,10 @@ from nnkiln.backend.schedule.task import Task
 
 
 class NestingWriter(StepWriter):
+    def __init__(self, plan: Plan, unit: Unit) -> None:
+        super().__init__(plan, unit)
+        self._nested: dict[Plan, NestingWriter] = {}
+
     def statements(self, task: Task, rows: int) -> list[str]:
         kernel = task.kernel
         if not isinstance(kernel, NestedPlans):
@@ -39,7 +43,7 @@ class NestingWriter(StepWriter):
             + self._collect(plan, dict(zip(outputs, plan.graph.outputs, strict=True)))
             for plan, stem in zip(kernel.plans, ("then", "else"), strict=True)
         )
-        return [*block(f"if (*{inputs[0]})", then)[:-1], *block("} else", otherwise)]
+        return when(f"*{inputs[0]}", then, otherwise)
 
     def _loop(self, kernel: NestedPlans, inputs: list[str], values: list[str]) -> list[str]:
         """The step's outputs hold the values from round to round."""
@@ -50,7 +54,7 @@ class NestingWriter(StepWriter):
         changed = {name: new for name, old, new in ends if new.buffer is not old.buffer}
         each_round = [
             *self._run(condition, "condition", values, condition.graph.outputs),
-            *block(f"if (!*({verdict}))", ["break;"]),
+            *when(f"!*({verdict})", ["break;"]),
             *self._run(body, "body", values, changed.values()),
             *self._collect(body, changed),
         ]
@@ -60,15 +64,16 @@ class NestingWriter(StepWriter):
         self, plan: Plan, stem: str, arguments: Sequence[str], wanted: Iterable[View]
     ) -> list[str]:
         """Hand a nested graph the arguments that it needs for these results, and run it."""
-        graph, unit, writer = plan.graph, self.unit, NestingWriter(plan, self.unit, self.iso_c)
+        graph, unit, writer = plan.graph, self.unit, self._writer(plan)
+        unit.function("map", writer.offsets.map(f"the scratch of {stem!r}, below"), 0)
         symbols = {
             task: unit.function(f"{stem}_{task.step.op.name}", writer.function(0, SELF, task))
             for task in plan.tasks
         }
         fallible = any(map(can_fail, plan.tasks))
         result, const = ("int", "") if fallible else ("void", "const ")
-        head = f"{unit.name.upper()}_STEP {result} {SELF}({const}{unit.name}_context *net)"
-        run = write_run(plan, Calls(unit.name, symbols)) or ["(void)net;"]
+        head = f"{OUT_OF_LINE} {result} {SELF}({const}{unit.name}_context *net)"
+        run = write_run(plan, Calls(unit, symbols)) or ["(void)net;"]
         body = indented(run + ["return 0;"] * fallible)
         function = unit.function(f"run_{stem}", "\n".join([head, "{", *body, "}"]))
         read = (view for step in graph.steps for view in step.inputs)
@@ -79,14 +84,20 @@ class NestingWriter(StepWriter):
             if view.buffer in needed
         ]
         call = f"{function}(&inner)"
-        return [*copies, f"if ({call}) return inner.driver_status;" if fallible else f"{call};"]
+        return copies + (when(call, ["return inner.driver_status;"]) if fallible else [f"{call};"])
+
+    def _writer(self, plan: Plan) -> NestingWriter:
+        if plan not in self._nested:
+            self._nested[plan] = NestingWriter(plan, self.unit)
+        return self._nested[plan]
 
     def _collect(self, plan: Plan, results: Mapping[str, View]) -> list[str]:
         return [self._copy(name, self._inside(plan, view), view) for name, view in results.items()]
 
     def _inside(self, plan: Plan, view: View) -> str:
-        return linear(self._memory, plan.address(view))
+        offsets, word = self._writer(plan).offsets, self.unit.dialect.word_bytes
+        return linear(self._memory, offsets.distance(view.buffer), offsets.within(view) // word)
 
     def _copy(self, destination: str, source: str, view: View) -> str:
-        size = linear((f"sizeof({c_type(view.dtype)})", view.size))
+        size = linear((f"sizeof({self.unit.dialect.type(view.dtype)})", view.size))
         return f"{self.unit.library('copy_bytes')}({destination}, {source}, {size});"

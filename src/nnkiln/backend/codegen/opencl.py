@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,6 +9,7 @@ import numpy as np
 from nnkiln.backend.codegen import weights_file
 from nnkiln.backend.codegen.nested import NestingWriter
 from nnkiln.backend.codegen.text import templates
+from nnkiln.backend.kernels.dialects import OpenCl
 from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.kernels.unit import Constant, Function, Unit
 from nnkiln.backend.lowering.views import Buffer
@@ -20,8 +20,6 @@ from nnkiln.backend.schedule.task import Task
 
 _NAME = "net"
 _ALIGNMENT = 64
-_POINTER = re.compile(r"\b(?:const )?(?:u?int\d+_t|float|void|char) \*")
-_RESERVED = ("half", "kernel", "global", "local", "constant", "private")
 
 
 @dataclass(frozen=True)
@@ -41,8 +39,8 @@ class OpenClProgram:
 
 def write_opencl(serial: Plan) -> OpenClProgram:
     """`serial` is a plan of portable kernels."""
-    plan, unit = _parallel(serial), Unit(_NAME)
-    writer, functions, steps = NestingWriter(plan, unit, iso_c=True), list[str](), []
+    plan, unit = _parallel(serial), Unit(_NAME, OpenCl())
+    writer, functions, steps = NestingWriter(plan, unit), list[str](), []
     for index, task in enumerate(plan.tasks):
         known = len(unit.definitions)
         text = writer.function(index, f"step{index}", task)
@@ -57,11 +55,10 @@ def write_opencl(serial: Plan) -> OpenClProgram:
                 "scratch_bytes": _aligned(task.scratch_bytes),
             }
         )
-    weights = weights_file.pack([c for c in unit.definitions if isinstance(c, Constant)], 0)
-    macros = [f"#define {symbol} {address}" for symbol, address in weights.addresses]
-    own = [each.symbol for each in unit.definitions if isinstance(each, Function)]
-    code = _as_opencl("\n\n".join(["\n".join(macros), *functions]), own)
-    code = code.replace(PREFIX, _NAME.upper())
+    constants = [each for each in unit.definitions if isinstance(each, Constant)]
+    weights = weights_file.pack(constants, 0, unit.dialect)
+    macros = "\n".join(f"#define {symbol} {address}" for symbol, address in weights.addresses)
+    code = "\n\n".join([macros, writer.offsets.map(), *functions]).replace(PREFIX, _NAME.upper())
 
     arena = bytearray(plan.regions[0].size)
     for view in plan.graph.state:
@@ -92,17 +89,6 @@ def _parallel(serial: Plan) -> Plan:
         places=places,
         regions=(Region("arena", size, _ALIGNMENT), Region("scratch", 0, _ALIGNMENT)),
     )
-
-
-def _as_opencl(code: str, functions: list[str]) -> str:
-    """A pointer is into the arena or the weights, which are global memory.
-
-    Portable kernels declare a parameter as an array where it is the caller's local one.
-    """
-    code = _POINTER.sub(r"__global \g<0>", code).replace("static const ", "const ")
-    # Functions are renamed too, since some have the names of OpenCL's own.
-    names = "|".join([*_RESERVED, *functions])
-    return re.sub(rf"/\*.*?\*/|\b({names})\b", lambda m: m[0] + "_" * bool(m[1]), code, flags=re.S)
 
 
 def _aligned(size: int) -> int:

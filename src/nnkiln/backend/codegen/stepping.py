@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from nnkiln.backend.codegen.run import Calls, turn
-from nnkiln.backend.kernels.syntax import linear
+from nnkiln.backend.codegen.run import Calls, turns
+from nnkiln.backend.kernels.syntax import PREFIX, linear
+from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.schedule.fusion_group import FusionGroup
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.task import Task
@@ -29,37 +30,37 @@ class Phase:
 
 
 class _HookedCalls(Calls):
-    def __init__(self, name: str, symbols: Mapping[Task, str]) -> None:
-        super().__init__(name, symbols)
+    def __init__(self, unit: Unit, symbols: Mapping[Task, str]) -> None:
+        super().__init__(unit, symbols)
         self._numbers = {task: number for number, task in enumerate(symbols)}
 
     def expression(self, task: Task, *arguments: str) -> str:
-        return f"HOOKED({self._numbers[task]}, {super().expression(task, *arguments)})"
+        return f"{PREFIX}_HOOKED({self._numbers[task]}, {super().expression(task, *arguments)})"
 
 
-def write_stages(plan: Plan, name: str, symbols: Mapping[Task, str]) -> list[Phase]:
-    calls = _HookedCalls(name, symbols)
+def write_stages(plan: Plan, unit: Unit, symbols: Mapping[Task, str]) -> list[Phase]:
+    calls = _HookedCalls(unit, symbols)
     return [_stage(group, calls) for group in plan.groups]
 
 
 def _stage(group: FusionGroup, calls: Calls) -> Phase:
     if len(group.members) == 1:
         task = group.members[0].task
-        ticks, statements = task.calls, [_alone(task, group.backward, calls)]
+        ticks, statements = task.calls, _alone(task, group.backward, calls)
     else:
-        ticks, statements = group.ticks, [turn(group, member, calls) for member in group.members]
+        ticks, statements = group.ticks, turns(group, calls)
     return Phase(
         ticks, min(ticks, -(-_LEAST_PIECE * ticks // max(group.instructions, 1))), statements
     )
 
 
-def _alone(task: Task, backward: bool, calls: Calls) -> str:
+def _alone(task: Task, backward: bool, calls: Calls) -> list[str]:
     call = f"{task.calls - 1} - tick" if backward else "tick"
     if backward and (task.band > 1 or task.step.batches > 1):
         call = f"({call})"
     if task.step.batches == 1:
-        return calls.statement(task, linear((call, task.band)) if task.bands > 1 else "0")
+        return calls.statements(task, linear((call, task.band)) if task.bands > 1 else "0")
     if task.bands == 1:
-        return calls.statement(task, call, "0")
+        return calls.statements(task, call, "0")
     row = linear((f"{call} % {task.bands}", task.band))
-    return calls.statement(task, f"{call} / {task.bands}", row)
+    return calls.statements(task, f"{call} / {task.bands}", row)

@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
-import re
+from collections.abc import Collection
 
 import numpy as np
 
+from nnkiln.backend.codegen.offsets import Offsets, layer_name
 from nnkiln.backend.codegen.program import Trace
 from nnkiln.backend.codegen.text import comment, dimensions, quoted
+from nnkiln.backend.kernels.dialects import Kind
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.offload import OffloadedKernel
 from nnkiln.backend.kernels.syntax import (
-    block,
-    c_type,
-    cast_bytes,
+    OUT_OF_LINE,
     counter,
     indented,
     linear,
     loop,
+    names_in,
     rolled,
+    when,
 )
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.lowering.views import View
+from nnkiln.backend.schedule.conflicts import Owner
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.task import Task
 from nnkiln.ir import Array
@@ -64,8 +67,8 @@ def can_fail(task: Task) -> bool:
 
 
 class StepWriter:
-    def __init__(self, plan: Plan, unit: Unit, iso_c: bool) -> None:
-        self.plan, self.unit, self.iso_c = plan, unit, iso_c
+    def __init__(self, plan: Plan, unit: Unit) -> None:
+        self.plan, self.unit, self.offsets = plan, unit, Offsets(plan, unit)
         self._padding_lengths: dict[object, int] = {}
         for task in plan.tasks:
             if reads_padding_rows(task.step):
@@ -75,23 +78,25 @@ class StepWriter:
     def function(self, index: int, symbol: str, task: Task) -> str:
         step, prefix = task.step, self.unit.name
         whole, rest = divmod(step.rows, task.band)
-        body = self._band(index, task, task.band)
-        if rest:
-            last = self._band(index, task, rest)
-            body = [*block(f"if (row < {whole * task.band})", body)[:-1], *block("} else", last)]
-        body = [*self._pointers(task, "\n".join(body)), "", *body]
+        self.unit.owner = layer_name(step)
+        bands = {rows: self._band(task, rows) for rows in (task.band, rest) if rows}
+        work = [line for lines in bands.values() for line in lines]
+        pointers = self._pointers(task, names_in(work))
+        body, *last = (lines + self._trace(index, step, rows) for rows, lines in bands.items())
+        body = when(f"row < {whole * task.band}", body, *last) if last else body
+        used = names_in(pointers + work) | ({"row"} if last else set())
         parameters = {"net": f"const {prefix}_context *net"}
         if step.batches > 1:
             parameters["batch"] = "int32_t batch"
         parameters["row"] = "int32_t row"
-        unused = [f"(void){name};" for name in parameters if not _mentions("\n".join(body), name)]
+        unused = [f"(void){name};" for name in parameters if name not in used]
         result, end = ("int", ["return 0;"]) if can_fail(task) else ("void", [])
         return "\n".join(
             [
                 self._comment(task),
-                f"{prefix.upper()}_STEP {result} {symbol}({', '.join(parameters.values())})",
+                f"{OUT_OF_LINE} {result} {symbol}({', '.join(parameters.values())})",
                 "{",
-                *indented(body + unused + end),
+                *indented([*pointers, "", *body, *unused, *end]),
                 "}",
             ]
         )
@@ -120,30 +125,34 @@ class StepWriter:
             ),
         )
 
-    def _pointers(self, task: Task, body: str) -> list[str]:
-        step, lines = task.step, []
+    def _pointers(self, task: Task, used: Collection[str]) -> list[str]:
+        step, dialect, lines = task.step, self.unit.dialect, []
         names = operand_names(step)
         for position, (name, view) in enumerate(
             zip(names, (*step.inputs, *step.outputs), strict=True)
         ):
-            kind = "const " * (position < len(step.inputs)) + c_type(view.dtype)
+            pointer = dialect.pointer(view.dtype, const=position < len(step.inputs))
             if position == 0 and step.op.vertical:
-                lines.append(f"{kind} *const image = {self._base(task, view)};")
-            elif _mentions(body, name):
+                lines.append(f"{pointer}const image = {self._base(task, view)};")
+            elif name in used:
                 start = self._row(view, self._base(task, view), "row")
-                lines.append(f"{kind} *const {name} = {start};")
-        if task.kernel.scratch_bytes and _mentions(body, "scratch"):
-            place, kind = self.plan.places[task], task.kernel.scratch_type
-            lines.append(f"{kind} *const scratch = {self.cast(kind, place.region, place.offset)};")
+                lines.append(f"{pointer}const {name} = {start};")
+        if task.kernel.scratch_bytes and "scratch" in used:
+            kind = task.kernel.scratch_type
+            lines.append(f"{dialect.pointer(kind)}const scratch = {self.cast(kind, task)};")
         return lines
 
-    def cast(self, kind: str, region: int, offset: int) -> str:
-        start = f"net->{self.plan.bases[region].name}"
-        return cast_bytes(kind, f"({start} + {offset})" if offset else start)
+    def cast(self, kind: Kind, owner: Owner) -> str:
+        return self.unit.dialect.cast_bytes(kind, self.offsets.address(owner))
+
+    def address(self, view: View) -> str:
+        """A pointer to the first element of an input or an output."""
+        start = self.offsets.address(view.buffer, self.offsets.within(view))
+        return self.unit.dialect.cast_bytes(view.dtype, start)
 
     def _operand(self, task: Task, stem: str, values: Array) -> str:
         """A constant that a kernel reads as it would a buffer."""
-        portable = task.kernel.name == "portable" or (self.iso_c and not can_fail(task))
+        portable = task.kernel.name == "portable" or (self.unit.dialect.iso and not can_fail(task))
         if task.kernel.reads_lines:
             values = np.pad(values.ravel(), (0, -values.size % task.kernel.alignment))
         return self.unit.constant(stem, values, 1 if portable else task.kernel.alignment)
@@ -151,16 +160,14 @@ class StepWriter:
     def _base(self, task: Task, view: View) -> str:
         if view.buffer.data is not None:
             return self._operand(task, "constant", view.buffer.data)
-        place = self.plan.places[view.buffer]
-        return self.cast(c_type(view.dtype), place.region, place.offset)
+        return self.cast(view.dtype, view.buffer)
 
     def _row(self, view: View, base: str, row: str, *more: tuple[str, int] | int) -> str:
         """A pointer to one row of a view."""
         place, pitch = self.plan.places.get(view.buffer), view.strides[1] * (view.shape[1] > 1)
         batch = (counter("batch", view.shape[0]), view.strides[0])
         if circular := view.buffer.circular:
-            home = self.plan.places[circular.position]
-            position = f"*{self.cast('const int32_t', home.region, home.offset)}"
+            position = f"*{self.cast('int32_t', circular.position)}"
             index = linear(position, batch, (row, pitch), view.offset)
             wrapped = f"{self.unit.library('wrap_around')}({index}, {view.buffer.size})"
             return linear(base, wrapped, *more)
@@ -176,17 +183,17 @@ class StepWriter:
     def statements(self, task: Task, rows: int) -> list[str]:
         return task.kernel.write(self.unit, rows)
 
-    def _band(self, index: int, task: Task, rows: int) -> list[str]:
-        step = task.step
+    def _band(self, task: Task, rows: int) -> list[str]:
         lines = [*self._window(task, rows), *self.statements(task, rows)]
-        if isinstance(task.kernel, OffloadedKernel):
-            lines = self._shared(task, lines)
-        if trace_of(step):
-            view = step.output
-            span = ((rows - 1) * view.strides[1] + view.reach(2)[1]) * view.itemsize
-            row = linear((counter("batch", step.batches), step.rows), counter("row", step.rows))
-            lines.append(f"{self.unit.name.upper()}_TRACE({index}, {row}, output, {span});")
-        return lines
+        return self._shared(task, lines) if isinstance(task.kernel, OffloadedKernel) else lines
+
+    def _trace(self, index: int, step: Step, rows: int) -> list[str]:
+        if not trace_of(step):
+            return []
+        view = step.output
+        span = ((rows - 1) * view.strides[1] + view.reach(2)[1]) * view.itemsize
+        row = linear((counter("batch", step.batches), step.rows), counter("row", step.rows))
+        return [f"{self.unit.name.upper()}_TRACE({index}, {row}, output, {span});"]
 
     def _shared(self, task: Task, work: list[str]) -> list[str]:
         """Keep the data cache coherent around another bus master's work.
@@ -198,7 +205,7 @@ class StepWriter:
         before, after = [], []
         for buffer, written in touched.items():
             place = self.plan.places[buffer]
-            start = self.cast("uint8_t", place.region, place.offset)
+            start = self.cast("uint8_t", buffer)
             before.append(f"clean_lines(net, {start}, {place.ring or buffer.nbytes});")
             after += [f"invalidate_lines(net, {start}, {place.ring or buffer.nbytes});"] * written
         if task.kernel.scratch_bytes:
@@ -206,7 +213,10 @@ class StepWriter:
         return [*before, *work, *after]
 
     def _window(self, task: Task, rows: int) -> list[str]:
-        """Fill in the table of row pointers. This is all there is of vertical padding and rings."""
+        """Fill in the table of row pointers. This is all there is of vertical padding and rings.
+
+        For Helium, GCC 12 vectorizes a plain loop of choices, and gets constant predicates wrong.
+        """
         step, axis = task.step, task.step.op.vertical
         if axis is None:
             return []
@@ -221,7 +231,8 @@ class StepWriter:
             outside = self._operand(task, "padding", np.full(length, value, dtype))
             return f"(uint32_t){y} < {image.shape[1]} ? {inside} : {outside}"
 
-        table = f"const {c_type(image.dtype)} *window[{task.pointers(rows)}]"
+        kind = self.unit.dialect.pointer(image.dtype, const=True)
+        table = f"{kind}window[{task.pointers(rows)}]"
         top = (counter("row", step.rows), axis.stride), -axis.before
         if image.shape[1] == 1 and not reads_padding_rows(step):
             entries = [pointer("0", plane) for plane in range(planes)]
@@ -231,18 +242,17 @@ class StepWriter:
             entries = [f"{pointer(y, plane)}," for y in names for plane in range(planes)]
             ys = (f"{y} = {linear(*top, tap * axis.dilation)}" for tap, y in enumerate(names))
             # A ring of one row has no use for them.
-            declared = [f"const int32_t {', '.join(ys)};"] * _mentions(entries[0], "y0")
+            declared = [f"const int32_t {', '.join(ys)};"] * ("y0" in names_in(entries))
             return [*declared, f"{table} = {{", *indented(entries), "};"]
         band = counter("r", rows)
         fill = [f"const int32_t y = {linear(*top, (band, axis.stride), ('tap', axis.dilation))};"]
-        fill *= _mentions(pointer("y", 0), "y")
+        fill *= "y" in names_in([pointer("y", 0)])
         for plane in range(planes):
             slot = linear((band, axis.taps * planes), ("tap", planes), plane)
-            fill.append(f"window[{slot}] = {pointer('y', plane)};")
+            fill.append(f"slots[{slot}] = {pointer('y', plane)};")
         fill = rolled(loop("tap", axis.taps, fill))
-        return [f"{table};", *(rolled(loop("r", rows, fill)) if rows > 1 else fill)]
-
-
-def _mentions(code: str, name: str) -> bool:
-    """Whether C uses a variable, other than in the trace macro, which may expand to nothing."""
-    return re.search(rf"\b{name}\b", re.sub(r"\w+_TRACE\(.*", "", code)) is not None
+        return [
+            f"{table};",
+            f"{kind}volatile *const slots = window; /* Volatile, so as not to be vectorized. */",
+            *(rolled(loop("r", rows, fill)) if rows > 1 else fill),
+        ]

@@ -13,7 +13,7 @@ from nnkiln.ir import Shape
 
 _LONGEST_NAME = 64
 _LONGEST_STRING = 1000
-_PLAIN = frozenset(string.ascii_letters + string.digits + " _-.,:;/()[]")
+_PLAIN = frozenset(string.ascii_letters + string.digits + " _-+='.,:;/()[]")
 
 
 def templates(package: str) -> jinja2.Environment:

@@ -6,14 +6,14 @@ file's length, and the CRC-32 of everything after the header.
 
 from __future__ import annotations
 
-import re
 import struct
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from nnkiln.backend.codegen.arrays import little_endian
-from nnkiln.backend.kernels.syntax import c_type
+from nnkiln.backend.kernels.dialects import Dialect
+from nnkiln.backend.kernels.syntax import names_in
 from nnkiln.backend.kernels.unit import Constant, Function, Unit
 from nnkiln.backend.schedule.plan import Region
 
@@ -38,17 +38,17 @@ def movable(unit: Unit, elsewhere: Iterable[str]) -> list[Constant]:
     """The constants that only functions with a context name, and `elsewhere` does not."""
     texts = [each.text for each in unit.definitions if isinstance(each, Function)]
     contextless = [text for text in texts if f"{unit.name}_context *net" not in text]
-    pinned = set(re.findall(r"\w+", "\n".join([*contextless, *elsewhere])))
+    pinned = names_in([*contextless, *elsewhere])
     constants = (each for each in unit.definitions if isinstance(each, Constant))
     return [each for each in constants if each.symbol not in pinned]
 
 
-def pack(constants: Sequence[Constant], build_id: int) -> WeightsFile:
+def pack(constants: Sequence[Constant], build_id: int, dialect: Dialect) -> WeightsFile:
     parts = [(little_endian(c.values), max(c.alignment, c.values.itemsize)) for c in constants]
     file, offsets = _file(parts, build_id)
     for constant, offset in zip(constants, offsets, strict=True):
-        pointer = f"(const void *)(net->weights + {offset})"
-        address = f"((const {c_type(constant.values.dtype)} *){pointer})"
+        pointer = f"({dialect.pointer('void', const=True)})(net->weights + {offset})"
+        address = f"(({dialect.pointer(constant.values.dtype, const=True)}){pointer})"
         file.addresses.append((constant.symbol, address))
     return file
 

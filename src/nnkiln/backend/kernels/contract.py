@@ -8,6 +8,7 @@ from functools import partial
 from typing import ClassVar, Generic, TypeVar, cast
 
 from nnkiln.backend.kernels.cost import Cost, Footprint
+from nnkiln.backend.kernels.dialects import dialect_for
 from nnkiln.backend.kernels.unit import Constant, Unit, estimate_code
 from nnkiln.backend.lowering.core import CoreOperator, Step
 from nnkiln.targets import Target
@@ -82,7 +83,7 @@ class Kernel(ABC, Generic[Op]):
 
     def footprint(self, bands: Iterable[int]) -> Footprint:
         """For bands of these heights. It is measured on what `write` gives, so the two agree."""
-        unit = Unit("model", self.target.word_bytes)
+        unit = Unit("model", dialect_for(self.target.word_bytes))
         own = "\n".join(line for rows in bands for line in self.write(unit, rows))
         code: dict[Hashable, int] = {self: estimate_code(own)}
         constants: dict[Hashable, int] = {}

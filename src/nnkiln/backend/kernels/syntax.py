@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Iterable
 from typing import Any
@@ -17,11 +18,6 @@ OUT_OF_LINE = f"{PREFIX}_STEP"
 
 def c_type(dtype: np.dtype[Any]) -> str:
     return {"float32": "float", "bool": "uint8_t"}.get(dtype.name, f"{dtype.name}_t")
-
-
-def cast_bytes(kind: str, pointer: str) -> str:
-    """Cast a pointer to bytes. Going through `void *` tells the compiler that it is aligned."""
-    return f"({kind} *){'' if kind.endswith('int8_t') else '(void *)'}{pointer}"
 
 
 def literal(value: int | float) -> str:
@@ -50,8 +46,14 @@ def linear(*terms: tuple[str, int] | str | int) -> str:
     return text[3:] if text[1] == "+" else f"-{text[3:]}"
 
 
+def names_in(lines: Iterable[str]) -> set[str]:
+    """The identifiers that some C uses."""
+    return set(re.findall(r"\w+", "\n".join(lines)))
+
+
 def indented(lines: Iterable[str]) -> list[str]:
-    return [INDENT + line if line else line for line in lines]
+    """Blank lines and the preprocessor's stay at the margin."""
+    return [line if line[:1] in ("", "#") else INDENT + line for line in lines]
 
 
 def wrapped(statement: str) -> list[str]:

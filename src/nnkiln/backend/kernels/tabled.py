@@ -37,5 +37,6 @@ class Tabled(Kernel[CoreOperator]):
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         lines = self._first.write(unit, rows)
-        lookup = ["const int8_t *const input = output;", *self._lookup.write(unit, rows)]
+        pointer = unit.dialect.pointer(self.step.output.dtype, const=True)
+        lookup = [f"{pointer}const input = output;", *self._lookup.write(unit, rows)]
         return [*lines, "{", *indented(lookup), "}"]

@@ -80,6 +80,7 @@ def divide(graph: Graph, layer_map: LayerMap) -> list[Graph]:
             outputs,
             tuple(node for node in graph.nodes if groups[node] == group),
             tuple(s for s, owner in zip(graph.state, owners, strict=True) if owner == group),
+            source=graph.source,
         )
         for group, inputs, outputs in zip(
             used, [graph.inputs, *boundaries], [*boundaries, graph.outputs], strict=True

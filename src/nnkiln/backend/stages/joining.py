@@ -11,6 +11,7 @@ from nnkiln.backend.codegen import weights_file
 from nnkiln.backend.codegen.files import only_region, render_header
 from nnkiln.backend.codegen.interface import Port
 from nnkiln.backend.codegen.program import Program, Region, StepSummary
+from nnkiln.backend.codegen.provenance import provenance
 from nnkiln.backend.codegen.text import templates
 from nnkiln.backend.partition import Partition
 from nnkiln.ir import Graph
@@ -73,6 +74,7 @@ def join(graph: Graph, target: Target, stages: Sequence[Program], options: Optio
         "part_of": None,
         "groups": members,
         "build_id": build_id,
+        "provenance": provenance(graph, target, options),
         "regions": regions,
         "only": only_region(regions) if options.memories else whole,
         "weights": weights,

@@ -65,7 +65,7 @@ def _within_reach(text: str) -> str:
     text = text.replace(" inner = *net;", " inner = {0};")
     text = re.sub(r"(?<=  )const (?=int32_t \w+ =)", "", text)  # Or products are folded, and cut.
     far = re.sub(
-        r"(\+=? )(\d{5,7})\b(?![.\w])",
+        r"(\+=? |_OFFSET +)(\d{5,7})\b(?![.\w])",
         lambda match: f"{match[1]}nnkiln_far({match[2]})" if int(match[2]) >= 2**15 else match[0],
         text,
     )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from nnkiln.backend.codegen.c28x import in_words
 from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.codegen.text import dimensions, templates
 from nnkiln.backend.kernels.syntax import c_type, linear, literal
@@ -35,6 +34,7 @@ def tvm_files(request: Request, edges: Edges, program: Program) -> dict[str, str
         "name": name,
         "NAME": name.upper(),
         "npu": request.npu,
+        "dialect": program.header["dialect"],
         "words": program.word_bytes > 1,
         "supplied": bool(program.supplied),
         "stateful": bool(edges.graph.state),
@@ -49,7 +49,7 @@ def tvm_files(request: Request, edges: Edges, program: Program) -> dict[str, str
     return {
         f"{request.prefix}.h": header,
         f"{name}.h": program.files[f"{name}.h"],
-        "lib0.c": in_words(entry) if program.word_bytes > 1 else entry,
+        "lib0.c": entry,
         "lib1.c": program.files[f"{name}.c"],
         "lib2.c": program.files[f"{name}_weights.c"],
     }

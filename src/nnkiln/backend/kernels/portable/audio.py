@@ -19,7 +19,7 @@ class SignalWindow(RoutineKernel[spectrum.SignalWindow]):
         return Cost(10 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        function = unit.library("apply_window", "clamp")
+        function = unit.library("apply_window")
         return self.call(function, self.size, self.step.inputs[1].size, self.meaning.shift)
 
 
@@ -31,7 +31,7 @@ class AutoScale(RoutineKernel[spectrum.AutoScale]):
         return Cost(16 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        return self.call(unit.library("scale_to_peak", "leading_zeros"), self.size)
+        return self.call(unit.library("scale_to_peak"), self.size)
 
 
 class RealFft(RoutineKernel[spectrum.RealFft]):
@@ -115,9 +115,7 @@ class GainControl(RoutineKernel[filter_bank.GainControl]):
         return Cost(80 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        return self.call(
-            unit.library("control_gain", "leading_zeros"), self.size, self.meaning.shift
-        )
+        return self.call(unit.library("control_gain"), self.size, self.meaning.shift)
 
 
 class Logarithm(RoutineKernel[filter_bank.Logarithm]):
@@ -128,7 +126,7 @@ class Logarithm(RoutineKernel[filter_bank.Logarithm]):
         return Cost(70 * self.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        op, function = self.meaning, unit.library("scaled_logarithms", "leading_zeros")
+        op, function = self.meaning, unit.library("scaled_logarithms")
         table = unit.constant("corrections", op.corrections())
         return self.call(function, self.size, op.shift, op.scale, table)
 

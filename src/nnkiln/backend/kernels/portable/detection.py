@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from nnkiln.backend.kernels.cost import Cost
-from nnkiln.backend.kernels.portable.routines import RoutineKernel, specialised
-from nnkiln.backend.kernels.syntax import c_type, literal
+from nnkiln.backend.kernels.portable.routines import RoutineKernel
+from nnkiln.backend.kernels.syntax import literal
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir.ops.detection import DetectionPostProcess
@@ -32,19 +32,17 @@ class Detection(RoutineKernel[DetectionPostProcess]):
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, tensors = self.meaning, self.step.node.inputs
-        for name in ("exp_f32", "candidate_queue", "boxes_overlap"):
-            unit.library(name)
+        spell = unit.dialect.type
         offsets, scores, anchors = tensors
         steps = [[tensor.scale, tensor.zero_point] for tensor in (offsets, anchors)]
-        decode = specialised(
-            unit, "decode_box", offset=c_type(offsets.dtype), anchor=c_type(anchors.dtype)
+        decode = unit.library(
+            "decode_box", offset=spell(offsets.dtype), anchor=spell(anchors.dtype)
         )
-        function = specialised(
-            unit,
+        function = unit.library(
             "detect_by_class" if op.per_class else "detect_fast",
-            offset=c_type(offsets.dtype),
-            score=c_type(scores.dtype),
-            anchor=c_type(anchors.dtype),
+            offset=spell(offsets.dtype),
+            score=spell(scores.dtype),
+            anchor=spell(anchors.dtype),
             decode=decode,
         )
         return self.call(

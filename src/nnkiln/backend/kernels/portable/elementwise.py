@@ -15,7 +15,7 @@ from nnkiln.backend.kernels.nests.loops import levels, operand_names
 from nnkiln.backend.kernels.nests.runs import Loops, Runs
 from nnkiln.backend.kernels.portable.arithmetic import clamped, requantized
 from nnkiln.backend.kernels.requantizers.linear_sum import LinearSum, fit_linear_sum
-from nnkiln.backend.kernels.syntax import c_type, linear, literal, wrapped
+from nnkiln.backend.kernels.syntax import linear, literal, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.backend.lowering.views import View
@@ -68,7 +68,9 @@ class Elementwise(Runs[Op]):
         places = zip(operand_names(self.step), indices, strict=True)
         *values, result = (f"{name}[{index}]" for name, index in places)
         value = self.expression(unit, *values)
-        value = value if self.keeps_type else f"({c_type(self.step.output.dtype)})({value})"
+        value = (
+            value if self.keeps_type else f"({unit.dialect.type(self.step.output.dtype)})({value})"
+        )
         return wrapped(f"{result} = {value};")
 
 

@@ -142,11 +142,13 @@ class FloatConvolution(Sliding[core.FloatConvolution]):
             *block(f"for (int32_t k = 0; k < length; ++k, n += {size})", products),
             *stores,
         ]
+        pointer = unit.dialect.pointer
+        floats = pointer("float", const=True)
         parameters = (
-            "const float *source, int32_t source_stride, int32_t length,\n    "
-            f"const {stored.element} *weights, int32_t n, const float *bias,"
-            + " const float *scales," * (op.scales is not None)
-            + "\n    float *output, int32_t output_stride, int32_t channels"
+            f"{floats}source, int32_t source_stride, int32_t length,\n    "
+            f"{pointer(stored.element, const=True)}weights, int32_t n, {floats}bias,"
+            + f" {floats}scales," * (op.scales is not None)
+            + f"\n    {pointer('float')}output, int32_t output_stride, int32_t channels"
         )
         text = function(
             f"{pixels} x `length` values times the weights from `n` on, {size} channels at a time.",
@@ -181,7 +183,8 @@ class FloatDepthwise(Sliding[core.FloatDepthwise]):
 
         tap = linear(("next", height * width), ("ky", width * size), ("kx", size))
         products = [
-            f"const float *const pixel = window[ky] + {linear(('column', image.strides[2]), 'c')};",
+            f"{unit.dialect.pointer('float', const=True)}const pixel"
+            f" = window[ky] + {linear(('column', image.strides[2]), 'c')};",
             f"const int32_t n = {tap};",
             *(
                 f"sum{j} += pixel[{j}] * {_weight(op, stored, linear('n', j), None)};"

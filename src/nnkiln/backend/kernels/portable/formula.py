@@ -12,7 +12,7 @@ from nnkiln.backend.kernels.contract import Kernel, streaming_overlap_offset
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, operand_names, rounds, write_nest
 from nnkiln.backend.kernels.portable.elementwise import spill_bytes
-from nnkiln.backend.kernels.syntax import c_type, indented, linear, literal, loop, rolled, wrapped
+from nnkiln.backend.kernels.syntax import indented, linear, literal, loop, rolled, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops.formula import FOLDS, Term, extremes, terms_of
@@ -24,7 +24,6 @@ class _Call:
     function: str
     instructions: int
     """Roughly."""
-    needs: tuple[str, ...] = ()
     more: tuple[str, ...] = ()
     """Arguments that follow the term's own."""
 
@@ -36,17 +35,17 @@ _CALLS = {
     "leading_zeros": _Call("leading_zeros", 20),
     "round_saturating": _Call("round_saturating", 22),
     "floor": _Call("floor_f32", 14),
-    "round": _Call("round_f32", 24, ("floor_f32",)),
+    "round": _Call("round_f32", 24),
     "fmod": _Call("fmod_f32", 80),
     "sqrt": _Call("sqrt_f32", 70),
     "exp": _Call("exp_f32", 55),
     "log": _Call("log_f32", 45),
     "sin": _Call("sine_f32", 70, more=("0",)),
     "cos": _Call("sine_f32", 70, more=("1",)),
-    "tanh": _Call("tanh_f32", 70, ("exp_f32",)),
-    "logistic": _Call("logistic_f32", 60, ("exp_f32",)),
-    "erfc": _Call("erfc_f32", 85, ("exp_f32",)),
-    "pow": _Call("pow_f32", 115, ("exp_f32", "log_f32", "floor_f32")),
+    "tanh": _Call("tanh_f32", 70),
+    "logistic": _Call("logistic_f32", 60),
+    "erfc": _Call("erfc_f32", 85),
+    "pow": _Call("pow_f32", 115),
 }
 _PREFIXES = {"negate": "-", "!": "!"}
 
@@ -90,11 +89,14 @@ class _Writer:
                 if not (term.label or (self.uses[term] > 1 and term.arguments)):
                     return text if level <= loosest else f"({text})"
                 name = scope.names[term] = self._name(term.label or "value", scope)
-                scope.lines += wrapped(f"const {c_type(term.dtype)} {name} = {text};")
+                scope.lines += wrapped(
+                    f"const {self.unit.dialect.type(term.dtype)} {name} = {text};"
+                )
         return scope.names[term]
 
     def _name(self, label: str, scope: _Scope) -> str:
         """Separate loops may use the same name, but none may hide one from outside."""
+        label = self.unit.dialect.identifier(label)
         taken = self.labels if scope is self.outer else scope.labels | self.outer.labels
         candidates = (f"{label}{n}" if n > 1 else label for n in count(1))
         name = next(candidate for candidate in candidates if candidate not in taken)
@@ -103,7 +105,7 @@ class _Writer:
         return name
 
     def _fold(self, term: Term, scope: _Scope) -> str:
-        running, kind = term.primitive == "total_before", c_type(term.dtype)
+        running, kind = term.primitive == "total_before", self.unit.dialect.type(term.dtype)
         inner = scope if running else _Scope()
         value = self.text(term.arguments[0], inner)
         name = self._name(term.label or term.primitive, self.outer)
@@ -138,14 +140,17 @@ class _Writer:
             case "look_up":
                 return f"{self.unit.constant('table', term.value)}[{argument(0)}]", _TIGHT
             case "cast":
-                return f"({c_type(term.dtype)}){argument(0, _PREFIX)}", _PREFIX
+                dialect, operand = self.unit.dialect, argument(0, _PREFIX)
+                if term.arguments[0].primitive == "clamp":
+                    return f"({dialect.type(term.dtype)}){operand}", _PREFIX
+                return dialect.narrow(term.dtype, operand), _PREFIX
             case "select":
                 return "{} ? {} : {}".format(*(argument(n, _LOOSE) for n in range(3))), _CHOICE
         if primitive in _PREFIXES:
             return _PREFIXES[primitive] + argument(0, _TIGHT), _PREFIX
         if call := _CALLS.get(primitive):
             arguments = ", ".join([*map(argument, range(len(term.arguments))), *call.more])
-            return f"{self.unit.library(call.function, *call.needs)}({arguments})", _TIGHT
+            return f"{self.unit.library(call.function)}({arguments})", _TIGHT
         level = _LEVELS.get(primitive, _LOOSE)
         if primitive in ("<<", ">>", "&"):
             return f"{argument(0, _PREFIX)} {primitive} {argument(1, _PREFIX)}", level

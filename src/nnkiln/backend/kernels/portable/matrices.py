@@ -7,7 +7,7 @@ from itertools import product
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.arithmetic import Accumulator, activated, requantized
-from nnkiln.backend.kernels.syntax import c_type, linear, loop
+from nnkiln.backend.kernels.syntax import linear, loop
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 
@@ -29,13 +29,13 @@ class MatMul(Kernel[core.MatMul]):
         lines, factors, sides = [], [], []
         operands = zip(("input", "input1"), "ij", self.step.inputs, op.zero_points, strict=True)
         for name, index, view, zero_point in operands:
-            count, kind = view.shape[2], c_type(view.dtype)
+            count, pointer = view.shape[2], unit.dialect.pointer(view.dtype, const=True)
             sides.append(range(min(count, _SIDE)))
             last = count - len(sides[-1])
             # With an odd count the last tile overlaps the one before it.
             lines.append(f"const int32_t {index} = next_{index} < {last} ? next_{index} : {last};")
             start = linear(name, (index, view.strides[2]))
-            lines.append(f"const {kind} *const row_{index} = {start};")
+            lines.append(f"{pointer}const row_{index} = {start};")
             for n in sides[-1]:
                 value = f"({total.factor})row_{index}[{linear('k', n * view.strides[2])}]"
                 factors.append(f"const {total.factor} {index}{n} = {linear(value, -zero_point)};")
@@ -54,7 +54,7 @@ class MatMul(Kernel[core.MatMul]):
                 result = activated(unit, result, op.activation)
             else:
                 stored = requantized(unit, op.requantization, result, linear("j", n))
-                result = f"({c_type(output.dtype)})({stored})"
+                result = f"({unit.dialect.type(output.dtype)})({stored})"
             place = linear(("i", output.strides[2]), "j", m * output.strides[2] + n)
             lines.append(f"output[{place}] = {result};")
         for index, count in zip("ji", output.shape[:1:-1], strict=True):

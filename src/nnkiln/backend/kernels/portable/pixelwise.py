@@ -71,7 +71,7 @@ class Softmax(Kernel[core.Softmax]):
         powers = np.where(self.op.exponentials < 2**11, 0, self.op.exponentials)
         last = min(int(np.flatnonzero(powers)[-1]) + 1, 255)
         table = unit.constant("exponentials", powers[: last + 1].astype(np.int32))
-        softmax, depth = unit.library("softmax_int8", "multiply_q31"), self.step.output.shape[-1]
+        softmax, depth = unit.library("softmax_int8"), self.step.output.shape[-1]
 
         def call(indices: list[str]) -> list[str]:
             pointers = f"{linear('input', indices[0])}, {linear('output', indices[1])}"

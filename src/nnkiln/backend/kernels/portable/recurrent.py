@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.arithmetic import activated, clamped, requantized
-from nnkiln.backend.kernels.portable.routines import Meaning, RoutineKernel, specialised
+from nnkiln.backend.kernels.portable.routines import Meaning, RoutineKernel
 from nnkiln.backend.kernels.syntax import INDENT, c_type, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
@@ -48,12 +48,15 @@ class FourRows(RoutineKernel[Meaning]):
         self.dtype = step.output.dtype
         self.types = _TYPES[self.dtype.name] | {"value": c_type(self.dtype)}
 
+    def spelled_types(self, unit: Unit) -> dict[str, str]:
+        return {role: unit.dialect.type(kind) for role, kind in self.types.items()}
+
     def padded(self, length: int) -> int:
         return length + -length % self.multiple
 
     def rows(self, unit: Unit, groups: Array) -> Rows:
         """`groups` is (group, row, input), with the inputs already padded."""
-        function = specialised(unit, "sum_four_rows", **self.types)
+        function = unit.library("sum_four_rows", **self.spelled_types(unit))
         return Rows(function, unit.constant("weights", groups.swapaxes(1, 2)))
 
     def _constant(self, index: int) -> Array:
@@ -81,9 +84,8 @@ class Gru(FourRows[gru.Gru]):
         packed = self.rows(unit, both.swapaxes(0, 1).reshape(-1, 4, depth + units))
         fresh, past = self._constant(3)
         bias = unit.constant("bias", np.stack([*(fresh + past)[:2], fresh[2], past[2]], 1))
-        unit.library("logistic_f32", "exp_f32", "tanh_f32")
         words = {"units": units, "depth": depth, "steps": steps, "batches": batches}
-        function = specialised(unit, "gru_f32", sum_rows=packed.function, **words)
+        function = unit.library("gru_f32", sum_rows=packed.function, **words)
         return self.call(function, packed.weights, bias)
 
 
@@ -104,7 +106,7 @@ class Lstm(FourRows[recurrent.Lstm]):
         outer, inner, _ = node.inputs[0].shape
         groups = np.concatenate([self._padded_groups(self._constant(n)) for n in (1, 2)], 2)
         packed = self.rows(unit, groups)
-        words = self.types | {
+        words = self.spelled_types(unit) | {
             "sum_rows": packed.function,
             "units": self.units,
             "depth": self.depth,
@@ -115,12 +117,11 @@ class Lstm(FourRows[recurrent.Lstm]):
         }
         tables = [packed.weights, unit.constant("bias", self._constant(3))]
         if op.arithmetic is None:
-            unit.library("logistic_f32", "exp_f32", "tanh_f32")
             cell = "kept" if op.clip is None else clamped(unit, "kept", -op.clip, op.clip)
-            return self.call(specialised(unit, "lstm_f32", **words, clipped=cell), *tables)
+            return self.call(unit.library("lstm_f32", **words, clipped=cell), *tables)
         words |= self._integer_words(unit, op.arithmetic)
         sigmoid = unit.constant("sigmoid", sigmoid_table())
-        return self.call(specialised(unit, "lstm_integer", **words), "scratch", *tables, sigmoid)
+        return self.call(unit.library("lstm_integer", **words), "scratch", *tables, sigmoid)
 
     def _gate(self, unit: Unit, fixed: recurrent.LstmArithmetic, gate: int) -> list[str]:
         fresh, bias, total = (
@@ -134,17 +135,16 @@ class Lstm(FourRows[recurrent.Lstm]):
             f"{fresh} = {wrapped if self.dtype == np.int8 else f'{fresh} + {bias}'};",
             f"{total} = {requantized(unit, fixed.from_input.select([gate]), fresh)};",
             f"{total} += {remembered};",
-            f"{total} = 3 * clamp({total}, INT16_MIN, INT16_MAX);",
+            f"{total} = 3 * {unit.library('clamp')}({total}, INT16_MIN, INT16_MAX);",
         ]
 
     def _integer_words(self, unit: Unit, fixed: recurrent.LstmArithmetic) -> dict[str, int | str]:
         source, hidden = (self.step.node.inputs[n] for n in (0, 4))
         clip, shift = self.meaning.clip, fixed.cell_shift
-        unit.library("gate_curves", "clamp")
         # Gate by gate, so that each one's multiplier and shift are constants to the C compiler.
         gates = [line for gate in range(4) for line in self._gate(unit, fixed, gate)]
         return {
-            "centre": specialised(unit, "centre_vector", value=c_type(self.dtype)),
+            "centre": unit.library("centre_vector", value=unit.dialect.type(self.dtype)),
             "padded_depth": self.padded(self.depth),
             "padded_units": self.padded(self.units),
             "input_zero_point": source.zero_point,
@@ -179,9 +179,9 @@ class Svdf(FourRows[recurrent.Svdf]):
         op, (source, _, times, _, state) = self.meaning, self.step.node.inputs
         features = np.pad(self._constant(1), ((0, -self.filters % 4), (0, 0)))
         packed = self.rows(unit, self._padded_groups(features.reshape(-1, 4, self.depth)))
-        words = self.types | {
+        words = self.spelled_types(unit) | {
             "sum_rows": packed.function,
-            "state": c_type(state.dtype),
+            "state": unit.dialect.type(state.dtype),
             "batches": source.shape[0],
             "depth": self.depth,
             "padded_depth": self.padded(self.depth),
@@ -193,20 +193,20 @@ class Svdf(FourRows[recurrent.Svdf]):
         tables = [packed.weights, unit.constant("times", self._constant(2))]
         if op.requantizations is None:
             result = activated(unit, "sum", op.activation)
-            function = specialised(unit, "svdf_f32", **words, result=result)
+            function = unit.library("svdf_f32", **words, result=result)
             return self.call(function, *tables, unit.constant("bias", bias))
         # Taking the state's zero point into the bias leaves plain products in the loop.
         totals = self._constant(2).reshape(bias.size, -1).sum(1, np.int64)
         folded = (bias - state.zero_point * totals).astype(np.int32)
         words |= {
-            "centre": specialised(unit, "centre_vector", value="int8_t"),
+            "centre": unit.library("centre_vector", value=unit.dialect.type(self.dtype)),
             "input_zero_point": source.zero_point,
             "feature": linear(
                 requantized(unit, op.requantizations[0], "features[filter & 3]"), state.zero_point
             ),
             "result": requantized(unit, op.requantizations[1], "(int32_t)sum"),
         }
-        function = specialised(unit, "svdf_integer", **words)
+        function = unit.library("svdf_integer", **words)
         return self.call(function, "scratch", *tables, unit.constant("bias", folded))
 
 

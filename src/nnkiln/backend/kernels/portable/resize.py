@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.portable.routines import RoutineKernel
-from nnkiln.backend.kernels.syntax import c_type, linear, loop, wrapped
+from nnkiln.backend.kernels.syntax import linear, loop, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.views import dense_strides
 from nnkiln.ir import Shape, ops
@@ -75,7 +75,7 @@ class ResizeBilinear(RoutineKernel[ops.ResizeBilinear]):
         corners = [(y, x) for x in ("left", "right") for y in ("top", "bottom")]
         channel, result = self._in_integers(corners) if whole else self._in_floats(corners)
         shape = self.step.node.output.shape
-        return _each_output(shape, row, pixel, channel, f"({c_type(dtype)})({result})")
+        return _each_output(shape, row, pixel, channel, f"({unit.dialect.type(dtype)})({result})")
 
     def _in_integers(self, corners: list[tuple[str, str]]) -> tuple[list[str], str]:
         dtype = self.step.output.dtype

@@ -3,14 +3,11 @@
 from __future__ import annotations
 
 import textwrap
-from importlib import resources
-from string import Template
 from typing import ClassVar, Generic, TypeVar, cast
 
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.syntax import INDENT
-from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.lowering.routines import Routine, routine_of
 from nnkiln.ir import Operator
@@ -39,10 +36,3 @@ class RoutineKernel(Kernel[Routine], Generic[Meaning]):
         return textwrap.wrap(
             f"{function}({listed});", 92, subsequent_indent=INDENT, break_long_words=False
         )
-
-
-def specialised(unit: Unit, stem: str, **words: object) -> str:
-    """Add the function in `c/STEM.c.in`, with its `$words` filled in, and give its name."""
-    source = resources.files("nnkiln.backend.kernels.portable") / "c" / f"{stem}.c.in"
-    text = Template(source.read_text(encoding="utf-8")).substitute(words, self=SELF)
-    return unit.function(stem, text.rstrip("\n"))

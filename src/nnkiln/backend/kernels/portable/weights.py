@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.backend.kernels.syntax import c_type
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.ir import Array
 
@@ -31,4 +30,4 @@ def store_weights(unit: Unit, weights: Array, bits: int) -> StoredWeights:
         flat, reader = nibbles[::2] | nibbles[1::2] << 4, unit.library("nibble") + "({}, {})"
     elif flat.dtype == np.float16:
         flat, reader = flat.view(np.int16), f"{unit.library('widen_f16')}({reader})"
-    return StoredWeights(unit.constant("weights", flat), c_type(flat.dtype), reader)
+    return StoredWeights(unit.constant("weights", flat), unit.dialect.type(flat.dtype), reader)

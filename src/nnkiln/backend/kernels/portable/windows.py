@@ -51,11 +51,11 @@ class Sliding(Kernel[WindowOp]):
         row = loop("kx", columns.taps, [f"const int32_t column = {column};", *inner])
         return loop("ky", window.rows.taps, row)
 
-    def each_output(self, body: list[str], result: str) -> list[str]:
+    def each_output(self, unit: Unit, body: list[str], result: str) -> list[str]:
         """Run `body` for channel `c` of pixel `x`, and store `result`."""
         output = self.step.output
         place = linear(("x", output.strides[2]), "c")
-        store = f"output[{place}] = ({c_type(output.dtype)})({result});"
+        store = f"output[{place}] = ({unit.dialect.type(output.dtype)})({result});"
         return loop("x", output.shape[2], loop("c", output.shape[3], [*body, store]))
 
     def count_inside(self, unit: Unit) -> str:
@@ -115,7 +115,9 @@ class Convolution(Sliding[core.Convolution]):
             return write_nest(levels([self.step.inputs[0], output], rows, skip=1), 2, pixel)
 
         slot = linear(("ky", columns * depth), ("kx", depth), counter("k", depth))
-        gather = self.each_tap(first, [f"scratch[{slot}] = ({self.scratch_type})value;"], depth)
+        gather = self.each_tap(
+            first, [f"scratch[{slot}] = ({unit.dialect.type(self.op.dtype)})value;"], depth
+        )
         products = self._products(unit, "scratch", "0", linear(("x", output.strides[2])))
         return loop("x", output.shape[2], loop_if_many("group", groups, gather + products))
 
@@ -130,7 +132,7 @@ class Convolution(Sliding[core.Convolution]):
         body = [
             _start_sum(unit, op, channel),
             *loop("n", self._length, [_add_product(op, value, weights.at(linear(row, "n")))]),
-            f"output[{linear(pixel, channel)}] = ({self.scratch_type})({result});",
+            f"output[{linear(pixel, channel)}] = ({unit.dialect.type(self.op.dtype)})({result});",
         ]
         return loop("c", count, body)
 
@@ -146,7 +148,7 @@ class Depthwise(Sliding[core.Depthwise]):
             _start_sum(unit, self.op, "c"),
             *self.each_tap("c", [_add_product(self.op, "value", weight)]),
         ]
-        return self.each_output(body, _result(unit, self.op, "c"))
+        return self.each_output(unit, body, _result(unit, self.op, "c"))
 
 
 class MaxPool(Sliding[core.MaxPool]):
@@ -157,7 +159,9 @@ class MaxPool(Sliding[core.MaxPool]):
             f"{self.value_type} greatest = {literal(self.op.padding)};",
             *self.each_tap("c", ["greatest = value > greatest ? value : greatest;"]),
         ]
-        return self.each_output(body, clamped(unit, "greatest", self.op.minimum, self.op.maximum))
+        return self.each_output(
+            unit, body, clamped(unit, "greatest", self.op.minimum, self.op.maximum)
+        )
 
 
 class AveragePool(Sliding[core.AveragePool]):
@@ -169,7 +173,9 @@ class AveragePool(Sliding[core.AveragePool]):
         else:
             average = f"{unit.library('divide_rounding')}(sum, {self.count_inside(unit)})"
         body = [f"{self.value_type} sum = 0;", *self.each_tap("c", ["sum += value;"])]
-        return self.each_output(body, clamped(unit, average, self.op.minimum, self.op.maximum))
+        return self.each_output(
+            unit, body, clamped(unit, average, self.op.minimum, self.op.maximum)
+        )
 
 
 class L2Pool(Sliding[core.L2Pool]):
@@ -179,7 +185,7 @@ class L2Pool(Sliding[core.L2Pool]):
     def write(self, unit: Unit, rows: int) -> list[str]:
         root = f"{unit.library('sqrt_f32')}(sum / (float)({self.count_inside(unit)}))"
         body = ["float sum = 0;", *self.each_tap("c", ["sum += value * value;"])]
-        return self.each_output(body, clamped(unit, root, self.op.minimum, self.op.maximum))
+        return self.each_output(unit, body, clamped(unit, root, self.op.minimum, self.op.maximum))
 
 
 KERNELS = (Convolution, Depthwise, MaxPool, AveragePool, L2Pool)

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import nnkiln
-from nnkiln.backend.codegen.c28x import in_words
 from nnkiln.execute.stimuli import extreme_samples, random_samples
 from tests.execute.toolchains.installed import need
 from tests.support.builder import Builder
@@ -47,7 +46,7 @@ def test_the_code_has_nothing_that_depends_on_the_width_of_char():
     assert not re.search(r"int8_t|mem(cpy|set|move)|\bdouble\b", "".join(code.values()))
     assert not re.search(r"\bchar\b|sizeof", code["net.c"] + code["net_weights.c"])
     assert "sum += (long)a[i] * b[i];" in code["net.c"]
-    assert '#pragma DATA_SECTION(net_weights_1, ".const:net")' in code["net_weights.c"]
+    assert '#pragma DATA_SECTION(net_layer0_weights, ".const:net")' in code["net_weights.c"]
 
 
 @pytest.mark.parametrize(("lowest", "bits"), [(-128, 8), (-8, 4), (-2, 2)])
@@ -74,19 +73,6 @@ def test_what_is_right_only_with_a_32_bit_int_is_caught(right, wrong):
     files = {**build.files, "net.c": build.files["net.c"].replace(right, wrong)}
     planted = replace(build, program=replace(build.program, files=files))
     assert not planted.verify(count=2).passed
-
-
-def test_a_cast_to_a_byte_keeps_its_meaning_and_text_is_left_alone():
-    code = '/* (int8_t)x */ y = (uint8_t)-f(a, (int8_t)b[i])[2] + 1; s = "uint8_t";'
-    inner = "((((int16_t)b[i] & 0xff) ^ 0x80) - 0x80)"
-    assert in_words(code) == (
-        f'/* (int8_t)x */ y = ((int16_t)-f(a, {inner})[2] & 0xff) + 1; s = "uint8_t";'
-    )
-
-
-def test_offsets_in_octets_are_halved_and_those_in_elements_are_not():
-    code = "f((float *)(net->ram + 8) + 2, (float *)net->ram + 2);"
-    assert in_words(code, ["ram"]) == code.replace("8", "4")
 
 
 def test_the_same_files_are_right_on_an_ordinary_machine(tmp_path):

@@ -24,7 +24,7 @@ class _DualMacs(DotProducts[Op]):
         about = "An even count, on even addresses: TI's compiler makes this RPT || DMAC at -O2."
         text = function(about, f"static int32_t {SELF}(const int16_t *a, const int16_t *b)", body)
         section = for_ti(f'#pragma CODE_SECTION({SELF}, ".text:{unit.name}")')
-        return unit.function("dot", "\n".join([*section, text.replace("    #", "#")]))
+        return unit.function("dot", "\n".join([*section, text]))
 
 
 class Convolution(_DualMacs[core.Convolution]):

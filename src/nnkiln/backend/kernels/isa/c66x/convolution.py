@@ -39,7 +39,7 @@ def _hinted_loop(count: int, statement: str, *aligned: str) -> list[str]:
 
 
 def _add_function(unit: Unit, stem: str, about: str, signature: str, body: list[str]) -> str:
-    return unit.function(stem, function(about, signature, body).replace("    #", "#"))
+    return unit.function(stem, function(about, signature, body))
 
 
 class Convolution(DotProducts[core.Convolution]):

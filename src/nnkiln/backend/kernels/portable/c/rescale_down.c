@@ -1,6 +1,0 @@
-/* value * multiplier * 2^(shift - 31), rounded down. */
-static inline int32_t rescale_down(int32_t value, int32_t multiplier, int32_t shift)
-{
-    const int64_t scaled = ((int64_t)value * multiplier) >> (31 - shift);
-    return scaled < INT32_MIN ? INT32_MIN : scaled > INT32_MAX ? INT32_MAX : (int32_t)scaled;
-}
