@@ -46,6 +46,9 @@ class Kernel(ABC, Generic[Op]):
     alignment = 4
     """Of its scratch, and of the start of each buffer in RAM that it reads or writes. A buffer
     that is `circular` starts only on a word."""
+    pads_rows = False
+    """For a windowed operator: it gets no `window`, but `input`, the first row of the batch's
+    image, and finds its own rows and padding by `row`. Its input is then never a ring."""
     reads_lines = False
     """Whether it may read all of an aligned line that holds part of an operand."""
     stack_bytes = 0

@@ -19,7 +19,7 @@ class Tabled(Kernel[CoreOperator]):
         self.scratch_bytes, self.scratch_type = first.scratch_bytes, first.scratch_type
         self.stack_bytes = max(first.stack_bytes, lookup.stack_bytes)
         self.alignment = max(first.alignment, lookup.alignment)
-        self.reads_lines = first.reads_lines
+        self.reads_lines, self.pads_rows = first.reads_lines, first.pads_rows
         self.most_rows = first.most_rows
         self.fallible, self.notice = first.fallible, first.notice
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 
@@ -77,6 +78,8 @@ class Covers:
         cycles = sum(task.cycles for task in selection.tasks)
 
         def price(task: Task) -> float:
+            if task.kernel.pads_rows:
+                return math.inf
             rows = task.band * task.step.output.size // (task.step.rows * task.step.batches)
             held = task.scratch_bytes + rows * task.step.output.itemsize
             return (

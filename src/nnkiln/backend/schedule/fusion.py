@@ -73,6 +73,8 @@ class _Chain:
         """For each turn, its scratch and the rows that live within one tick."""
 
     def extend(self, task: Task) -> bool:
+        if self.members and task.kernel.pads_rows:
+            return False
         period = round(self._row_ticks(task)) * task.band
         if not 0 < period * task.calls < 2**40:
             return False

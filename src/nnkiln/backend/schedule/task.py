@@ -74,7 +74,9 @@ class Task:
     def pointers(self, rows: int) -> int:
         """The length of a windowed step's table of row pointers."""
         vertical = self.step.op.vertical
-        return 0 if vertical is None else rows * vertical.taps * self.step.planes
+        if vertical is None or self.kernel.pads_rows:
+            return 0
+        return rows * vertical.taps * self.step.planes
 
     @cached_property
     def cost(self) -> Cost:
