@@ -111,6 +111,8 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
         "input_addresses": [writer.address(view) for view in plan.graph.inputs],
         "output_addresses": [writer.address(view) for view in plan.graph.outputs],
         "preamble": preamble,
+        "assembly": unit.has_assembly,
+        "thumb": target.architecture == "thumb",
         "supplied": declare_custom(graph, unit),
         "stream": options.stream,
         "stateful": bool(plan.graph.state),

@@ -47,6 +47,7 @@ class Unit:
         self.name, self.dialect = name, dialect or Dialect()
         self.owner = "shared"
         """What new constants are named for, such as `layer3`."""
+        self.has_assembly = False
         self.definitions: list[Function | Constant] = []
         """In the order of first use, so that each function follows those that it calls."""
         self._symbols: dict[object, str] = {}

@@ -25,6 +25,13 @@ class Comment:
     text: str
 
 
+@dataclass(frozen=True, slots=True)
+class Macros:
+    """Uses of C macros that expand to directives."""
+
+    text: str
+
+
 @dataclass(eq=False, slots=True)
 class Block:
     """The body of a loop, code that is written several times, or code that runs only sometimes."""
@@ -64,6 +71,8 @@ class Block:
                 yield f'{indent}"{item.text}\\n"'
             elif isinstance(item, Comment):
                 yield f"{indent}/* {item.text} */"
+            elif isinstance(item, Macros):
+                yield f"{indent}{item.text}"
             elif item.copies > 1:
                 yield f'{indent}".rept {item.copies}\\n"'
                 yield from item.lines(depth + 1)
@@ -72,4 +81,4 @@ class Block:
                 yield from item.lines(depth + 1)
 
 
-Record = Instruction | Directive | Comment | Block
+Record = Instruction | Directive | Comment | Macros | Block

@@ -10,7 +10,10 @@ from math import inf
 
 from nnkiln.backend.kernels.assembly.pricing import Price, Pricer
 from nnkiln.backend.kernels.assembly.records import Block
+from nnkiln.backend.kernels.assembly.sizes import code_bytes
+from nnkiln.backend.kernels.assembly.unwind import with_unwinding
 from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.targets.timing import Timing
 
@@ -28,7 +31,7 @@ class Routine:
     """The physical register that each name stands for."""
     streams: frozenset[str]
     """The names of the pointers that run through constants in flash."""
-    code_bytes: int
+    estimate: int
     stack_bytes: int
     guard: str = ""
     """Preprocessor lines that go before it."""
@@ -42,6 +45,12 @@ class Routine:
     def cost(self) -> Cost:
         """Of one call."""
         return Cost(calls={self: 1})
+
+    @cached_property
+    def code_bytes(self) -> int:
+        """With the padding that the next function may need."""
+        nbytes = code_bytes(self.body, self.registers)
+        return nbytes + nbytes % 4
 
     @cached_property
     def bytes_an_instruction(self) -> float:
@@ -61,9 +70,12 @@ class Routine:
     @cached_property
     def text(self) -> str:
         comment = textwrap.fill(self.summary, 94, initial_indent="/* ", subsequent_indent=" * ")
-        signature = f"ASSEMBLY void {SELF}({', '.join(self.parameters)})"
-        lines = "\n".join(f"        {line}" for line in self.body.lines())
+        signature = f"{PREFIX}_ASSEMBLY({SELF})\nvoid {SELF}({', '.join(self.parameters)})"
+        body = with_unwinding(self.body).lines()
+        wrapped = (f"{PREFIX}_ENTER({SELF})", *body, f"{PREFIX}_LEAVE({SELF})")
+        lines = "\n".join(f"        {line}" for line in wrapped)
         return f"{self.guard}{comment} */\n{signature}\n{{\n    __asm__(\n{lines});\n}}"
 
     def add_to(self, unit: Unit) -> str:
+        unit.has_assembly = True
         return unit.function(self.stem, self.text, self.code_bytes)
