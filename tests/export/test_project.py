@@ -181,3 +181,10 @@ def test_an_edited_file_is_kept_and_the_others_follow_the_new_build(tmp_path, ca
     assert (out / "CMakeLists.txt").read_text() == "mine"
     assert not (out / "project/net_static.h").exists()
     assert "mps2-an505" in script.read_text()
+
+
+def test_the_run_target_says_why_a_board_cannot_be_emulated(tmp_path):
+    need(ARM_GCC)
+    nnkiln.compile(load_built(*small_model()), board="pico2").save(tmp_path, project=True)
+    run([need("cmake"), "-S", "project", "-B", "build"], tmp_path)
+    assert "QEMU cannot emulate" in run(["cmake", "--build", "build", "-t", "run"], tmp_path, 2)

@@ -5,6 +5,7 @@ import zipfile
 import pytest
 
 from nnkiln.formats import files, read_model
+from nnkiln.formats.selection import Selection
 from nnkiln.support.errors import InputError
 from tests.support.builder import Builder
 from tests.support.corpus import corpus_path
@@ -111,3 +112,18 @@ def test_no_real_model_is_called_damaged():
             read_model(path)
         except InputError as error:
             assert "not supported" in error.summary
+
+
+def test_what_a_file_has_that_is_not_compiled_is_named():
+    with pytest.raises(InputError, match="look-up table compression"):
+        read_model(corpus_path("cases/faults/compressed.tflite"))
+    (notice,) = read_model(corpus_path("cases/faults/two_signatures.tflite")).notices
+    assert "only signature 'serving_default' is compiled, and not 'second'" in notice
+
+
+def test_a_cut_before_a_loop_names_the_loop():
+    pytest.importorskip("tensorboard")
+    with pytest.raises(InputError, match=r"(?s)not supported.*NextIteration"):
+        read_model(
+            corpus_path("cases/refused/kws_gru_frozen.pb"), Selection(cut_inputs=("Reshape",))
+        )

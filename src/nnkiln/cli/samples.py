@@ -27,12 +27,22 @@ Resizing = Annotated[Resize, typer.Option(help="How an image is made to fit the 
 
 
 def open_samples(
-    path: Path, model: "nnkiln.Model", mean: str | None, std: str | None, resize: Resize
+    path: Path,
+    model: "nnkiln.Model",
+    mean: str | None = None,
+    std: str | None = None,
+    resize: Resize = "stretch",
+    calibrating: bool = False,
 ) -> "Samples":
     """Open the samples, and say what was assumed or skipped."""
     from nnkiln.apps.samples import Preprocessing, read_samples
+    from nnkiln.apps.vision.task import read_calibration
 
-    samples = read_samples(path, model.inputs, Preprocessing.parse(mean, std, resize))
+    given = Preprocessing.parse(mean, std, resize)
+    if calibrating:
+        samples = read_calibration(path, model.path, model.graph, given)
+    else:
+        samples = read_samples(path, model.graph, given)
     for notice in samples.notices:
         note(notice)
     return samples

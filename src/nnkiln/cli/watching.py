@@ -55,10 +55,11 @@ def watch(
 ) -> None:
     boxed = isinstance(task.decoder, Detector)
     scaling = task.feeding.preprocessing
-    arrays = partial(read_samples, inputs=build.model.inputs, preprocessing=scaling)
+    arrays = partial(read_samples, model=build.model.graph, preprocessing=scaling)
     sources = find_sources(given, None if boxed else arrays)
     preprocessing = _describe_feeding(task, sources, asked)
-    for notice in (*task.notices, preprocessing):
+    read = (notice for each in sources if each.samples for notice in each.samples.notices)
+    for notice in dict.fromkeys((*task.notices, preprocessing, *read)):
         note(notice)
     scoring = Matches if boxed else Accuracy
     score = scoring(asked.truth, sources, asked.truth_offset, task) if asked.truth else None
@@ -126,6 +127,7 @@ def _describe_feeding(task: Task, sources: Sequence[Source], asked: Watch) -> st
         raise InputError(f"{arrays[0].path} holds no pictures to draw on", "Drop -o and --show.")
     ways = []
     if len(arrays) < len(sources):
+        task.feeding.check_scaling()
         ways.append(task.feeding.notice)
     if arrays:
         given = task.feeding.preprocessing

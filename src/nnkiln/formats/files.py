@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nnkiln.formats import tensorflow, tflite
 from nnkiln.formats.foreign import FORMATS, refuse_by_contents, unknown_file, unknown_folder
-from nnkiln.formats.limits import MAX_FILE_BYTES
+from nnkiln.formats.limits import MAX_FILE_BYTES, reading_file
 from nnkiln.formats.selection import Selection
 from nnkiln.formats.streaming import carry_state
 from nnkiln.ir import Graph
@@ -21,7 +21,9 @@ _ONNX_START = rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
 def read_model(path: Path, selection: Selection | None = None) -> Graph:
     """Read a model, or raise InputError saying why it cannot be used."""
     selection = selection or Selection()
-    return carry_state(_read(path, _contents(path), selection), selection.state, str(path))
+    data = _contents(path)
+    with reading_file(len(data)):
+        return carry_state(_read(path, data, selection), selection.state, str(path))
 
 
 def _read(path: Path, data: bytes, selection: Selection) -> Graph:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from nnkiln.formats.limits import MAX_FOLDED_ELEMENTS, LimitError, check_limit
+from nnkiln.formats.limits import FOLDED_ELEMENTS, MAX_FOLDED_ELEMENTS, LimitError, check_limit
 from nnkiln.ir import Node, Tensor
 from nnkiln.ir.ops.folding import effort, fold
 from nnkiln.support.errors import InputError
@@ -34,6 +34,7 @@ class Folding:
     def spend(self, elements: int) -> None:
         self._elements += elements
         check_limit(self._elements, MAX_FOLDED_ELEMENTS, "computed constants")
+        FOLDED_ELEMENTS.check(self._elements, "computed constants")
 
     def add(self, node: Node, nodes: list[Node]) -> tuple[Tensor, ...]:
         """Give the node's outputs: constants if it can be computed now. Otherwise append it."""

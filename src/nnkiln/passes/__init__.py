@@ -1,16 +1,34 @@
-"""Graph to Graph rewrites, each of which keeps every output's bits."""
-
-from collections.abc import Callable, Sequence
+"""Graph to Graph rewrites, one in each file. A pass's docstring is its rule."""
 
 from nnkiln.ir import Graph
+from nnkiln.passes.activations import recognise_activations
 from nnkiln.passes.constant_channels import fold_constant_channels
 from nnkiln.passes.constants import fold_constants
 from nnkiln.passes.dead_layers import drop_dead_layers
 from nnkiln.passes.dilation import fold_dilation
+from nnkiln.passes.floored_layers import find_floored_layers
+from nnkiln.passes.invariants import run_passes
+from nnkiln.passes.layer_fusion import fuse_layers
+from nnkiln.passes.negative_scales import remove_negative_scales
 from nnkiln.passes.padding import fold_padding
+from nnkiln.passes.quantized_layers import find_quantized_layers
+from nnkiln.passes.reshapes import merge_reshapes
 from nnkiln.passes.tables import tabulate_functions
+from nnkiln.passes.transposes import absorb_transposes
+
+CLEANING = (drop_dead_layers, merge_reshapes, drop_dead_layers)
+
+RECOGNIZING = (
+    find_floored_layers,
+    recognise_activations,
+    fuse_layers,
+    absorb_transposes,
+    find_quantized_layers,
+)
+"""Floored layers come first, since folding a scale into weights changes how sums round."""
 
 PASSES = (
+    remove_negative_scales,
     fold_constants,
     fold_dilation,
     fold_padding,
@@ -20,27 +38,19 @@ PASSES = (
 )
 
 
+def recognize_layers(graph: Graph) -> Graph:
+    """Turn the small operations of ONNX and TensorFlow into layers like TFLite's.
+
+    These passes may change how floats round. Their result is the model that `verify` interprets.
+    """
+    return run_passes(graph, (each for first in RECOGNIZING for each in (first, *CLEANING)))
+
+
 def canonicalize(graph: Graph) -> Graph:
-    return _apply(graph, PASSES)
+    """Prepare a model for lowering. These passes keep every output's bits."""
+    return run_passes(graph, PASSES)
 
 
 def canonicalize_for_any_device(graph: Graph) -> Graph:
     """A table has no TFLite form, so the passes from there on are for what stays on the CPU."""
-    return _apply(graph, PASSES[: PASSES.index(tabulate_functions)])
-
-
-def _apply(graph: Graph, passes: Sequence[Callable[[Graph], Graph]]) -> Graph:
-    for rewrite in passes:
-        graph = rewrite(graph)
-        _check(graph, rewrite.__name__)
-    return graph
-
-
-def _check(graph: Graph, culprit: str) -> None:
-    known = set(graph.sources)
-    for node in graph.nodes:
-        if any(tensor.data is None and tensor not in known for tensor in node.inputs):
-            raise AssertionError(f"{culprit} left {node.name} reading a tensor not yet written")
-        if node.op.shapes(node.inputs) != tuple(tensor.shape for tensor in node.outputs):
-            raise AssertionError(f"{culprit} left {node.name} with the wrong shape")
-        known.update(node.outputs)
+    return run_passes(graph, PASSES[: PASSES.index(tabulate_functions)])

@@ -32,7 +32,10 @@ _STEPS = ("ADD", "SUB", "MUL", "DIV", "FLOOR", "ROUND", "RESHAPE", *CLAMPS)
 
 
 def find_floored_layers(graph: Graph) -> Graph:
-    """Every result stays exactly as it is. A layer for which that is not proved stays in floats."""
+    """Turn each float layer whose result is scaled, floored and clipped into an integer layer.
+
+    Every result stays exactly as it is. A layer for which that is not proved stays in floats.
+    """
     if all(node.op.name != "FLOOR" for node in graph.nodes):
         return graph
     finder = _Finder(graph)

@@ -27,7 +27,9 @@ _MOST_SUMMED = 2**23
 
 
 def find_quantized_layers(graph: Graph) -> Graph:
-    """Each result stays within one step of the float layer's, rounded.
+    """Turn each float layer between a Dequantize and a Quantize into an integer layer.
+
+    Each result stays within one step of the float layer's, rounded.
 
     Moves and clamps on either side of a layer become integer ones too. Functions of one tensor,
     such as LOGISTIC, are left between their conversions, which compile to one exact table.

@@ -42,6 +42,19 @@ def show_model(model: Document) -> None:
     say(f"Every layer is supported. Code is for {model['target']}; a layer with none is folded")
     say("into its neighbours. An operator with no tuned kernel is portable C.")
     show_fallbacks(model)
+    _show_floats(model)
+
+
+def _show_floats(model: Document) -> None:
+    floats = [each for each in model["layers"] if each["type"] == "float32" and each["macs"]]
+    if floats:
+        share = sum(layer["macs"] for layer in floats) / model["macs"]
+        say(
+            f"The fast path is int8, and {share:.0%} of the MACs miss it: they are float32, in"
+            f" {_count(len(floats), 'layer')}. For speed and size, quantize the model:",
+            "yellow",
+        )
+        say(f"  nnkiln quantize {model['model']} --data SAMPLES -o int8.tflite")
 
 
 def _kind(kernels: Sequence[str]) -> str:

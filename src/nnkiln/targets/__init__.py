@@ -11,6 +11,7 @@ from importlib import resources
 from typing import Any, Literal
 
 from nnkiln.support.errors import InputError
+from nnkiln.targets.relatives import target_for_core
 from nnkiln.targets.timing import Timing, typical_timing
 
 NO_EVE = "EVE has no public toolchain, so nnkiln cannot compile for it"
@@ -137,8 +138,9 @@ def find_target(name: str) -> Target:
         return targets[wanted]
     if wanted == "eve":
         raise InputError(NO_EVE, "Use --target c66x for the DSP beside it.")
-    # People often give the core alone, as in "m4".
-    nearest = [known for known in targets if known.endswith(f"-{wanted}")]
+    # A similar name may be a core with other instructions, so spelling comes last.
+    nearest = [relative] if (relative := target_for_core(wanted)) else []
+    nearest += [known for known in targets if known.endswith(f"-{wanted}")]
     nearest += difflib.get_close_matches(wanted, targets, n=1, cutoff=0.5)
     hint = [f"Did you mean {nearest[0]}?"] if nearest else []
     raise InputError(f"unknown target {name!r}", *hint, f"The targets are {', '.join(targets)}.")

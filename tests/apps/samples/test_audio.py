@@ -6,6 +6,7 @@ import pytest
 from nnkiln import InputError
 from nnkiln.apps.samples import read_samples
 from nnkiln.ir import Tensor
+from tests.support.builder import Builder
 
 SOUND = np.array([0, 0.5, -0.5, -1, 0.25, 0.75])
 
@@ -45,3 +46,19 @@ def test_a_file_cut_short_anywhere_is_refused(tmp_path):
         path.write_bytes(whole[:length])
         with pytest.raises(InputError, match=r"a\.wav is (not a WAV|truncated)"):
             read(path, (1, 4))
+
+
+def test_sound_is_refused_for_an_input_of_features(tmp_path):
+    path = save(tmp_path / "a.wav", SOUND)
+    for scale, zero_point in ((0.1017, -128), (0.39, 89), (256, 0)):
+        b = Builder()
+        b.dense(b.input((1, 40), scale=scale, zero_point=zero_point), 2)
+        with pytest.raises(InputError, match=r"(?s)runs from.*spectrogram"):
+            read_samples(path, b.graph())
+    b = Builder()
+    x = b.input((1, 490), scale=1 / 128, zero_point=0)
+    b.conv(b.reshape(x, (1, 1, 490, 1)), 2, (1, 9))
+    assert len(read_samples(path, b.graph())) == 1
+    b.conv(b.reshape(x, (1, 49, 10, 1)), 2)
+    with pytest.raises(InputError, match="as 49x10 features"):
+        read_samples(path, b.graph())

@@ -112,8 +112,8 @@ def test_outputs_may_be_constants(load):
 def test_a_large_constant_is_left_for_run_time(load):
     stored = StoredModel()
     g = stored.subgraph()
-    column, row = (g.constant(np.ones(shape, np.float32)) for shape in ((4000, 1), (1, 4000)))
-    g.outputs = [g.layer("ADD", [column, row], g.tensor((4000, 4000)))]
+    column, row = (g.constant(np.ones(shape, np.float32)) for shape in ((2000, 1), (1, 2000)))
+    g.outputs = [g.layer("ADD", [column, row], g.tensor((2000, 2000)))]
     assert load(stored.tflite()).outputs[0].data is None
 
 

@@ -80,7 +80,7 @@ def refusal(data):
         ("image.quantization", "scale", [1e30], "output scale"),
         ("pooled.quantization", "scale", [1.0], "MAX_POOL_2D that changes the scale"),
         ("weights.quantization", "scale", [1.0, 1.0], "2 scales but 3 zero points"),
-        ("weights.quantization", "scale", [1.0, -1.0, 1.0], "scale -1.0"),
+        ("weights.quantization", "scale", [1.0, -np.inf, 1.0], "scale -inf"),
         ("weights.quantization", "quantizedDimension", 4, "3 scales for axis 4"),
         ("weights.quantization", "quantizedDimension", 1, "for axis 1, not 0"),
         ("weights.quantization", "zeroPoint", [0, 1, 0], "zero point is not 0"),

@@ -3,8 +3,13 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 from nnkiln.formats import tflite
+from nnkiln.ir.ops import Interpreter
 from nnkiln.support.errors import InputError
 from tests.support import editing
+from tests.support.agreement import assert_same_arrays
+from tests.support.builder import Builder
+from tests.support.editing import pack, unpack
+from tests.support.oracles import tflite_micro
 from tests.support.typed_layers import TypedBuilder
 
 
@@ -72,3 +77,24 @@ def test_a_transposed_convolution_checks_the_shape_that_it_is_given(shape):
     given = graph.tensors[graph.operators[0].inputs[0]]
     model.buffers[given.buffer].data = np.array(shape, "<i4").view(np.uint8)
     assert "output" in refusal(editing.pack(model))
+
+
+@pytest.mark.parametrize("stated", ["FLOAT32", "INT32", "INT64"])
+@pytest.mark.parametrize("kind", ["conv", "depthwise", "dense"])
+def test_a_16_bit_layer_without_a_bias_rounds_as_tflite_micro_does(kind, stated):
+    b = Builder()
+    x = b.input((1, 8, 8, 8), dtype=np.int16, scale=1e-3, zero_point=0)
+    size = {"conv": {"channels": 8}, "dense": {"units": 16, "keep_dims": True}}.get(kind, {})
+    getattr(b, kind)(x, zero_point=0, **size)
+    model = unpack(b.tflite())
+    (layer,), tensors = model.subgraphs[0].operators, model.subgraphs[0].tensors
+    layer.inputs = [*layer.inputs[:2], *[-1] * (kind == "dense")]
+    layer.builtinOptions.quantizedBiasType = getattr(schema.TensorType, stated)
+    output = tensors[layer.outputs[0]]
+    output.type, output.quantization.scale = (
+        schema.TensorType.INT16,
+        output.quantization.scale / 200,
+    )
+    content, inputs = pack(model), b.random_inputs()
+    ours = Interpreter(tflite.read(content, "model.tflite")).run(inputs)
+    assert_same_arrays(ours, tflite_micro(content, inputs))

@@ -17,13 +17,18 @@ import numpy as np
 from nnkiln.apps.samples.preprocessing import Preprocessing
 from nnkiln.apps.samples.source import Source, only_input
 from nnkiln.apps.samples.values import Sample, squeezed, wanted
-from nnkiln.ir import Array, Tensor
+from nnkiln.ir import Array, Graph, Tensor
+from nnkiln.ir.ops import Window
 from nnkiln.support.errors import InputError
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _BITS = {_PCM: (8, 16, 24, 32), _FLOAT: (32, 64)}
 _UNKNOWN_LENGTH = 2**32 - 1
 """What a recorder leaves in the header when it writes to a pipe."""
+_COARSEST_STEP = 0.1
+_MOST_CHANNELS = 8
+_PASSING = ("CAST", "DEQUANTIZE", "PAD", "QUANTIZE", "RESHAPE", "TRANSPOSE")
+_FEATURES = "If it takes features such as a spectrogram, compute them and save them as .npy."
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,10 @@ def open_wav(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessing)
         raise InputError(
             f"{path} is a waveform of {sound.channels} channel(s), which the model does not take",
             *wanted(inputs),
-            "If it takes features such as a spectrogram, compute them and save them as .npy.",
+            _FEATURES,
         )
+    if tensor.quantization and not preprocessing.normalizes:
+        _check_range(path, tensor)
     mixed = len(lengths) < 2
     window = tensor.size if mixed else tensor.size // sound.channels
     count = -(-sound.frames // window)
@@ -82,7 +89,36 @@ def open_wav(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessing)
         f"sound at {sound.rate:,} Hz is {'mixed to mono and ' * (mixed and sound.channels > 1)}"
         f"cut into windows of {window:,} frames, the last filled with silence"
     )
-    return Source(path, count, read, count > 1, notices=(notice,))
+    return Source(path, count, read, count > 1, notices=(notice,), kind="sound")
+
+
+def _check_range(path: Path, tensor: Tensor) -> None:
+    """Sound swings both ways within -1 to 1. A range that was calibrated on sound is alike."""
+    limits = np.iinfo(tensor.dtype)
+    low, high = ((end - tensor.zero_point) * tensor.scale for end in (limits.min, limits.max))
+    if min(-low, high) < max(-low, high) / 4 or tensor.scale > _COARSEST_STEP:
+        raise InputError(
+            f"{path} is a waveform from -1 to 1, which the model does not take",
+            f"The input {tensor.name!r} runs from {low:.3g} to {high:.3g}.",
+            _FEATURES,
+            "If it takes sound on another scale, give --std, such as 0.0000305 for 16-bit counts.",
+        )
+
+
+def check_takes_sound(path: Path, graph: Graph) -> None:
+    """A flat input that a window slides over in two directions is a spectrogram."""
+    waiting = list(graph.inputs)
+    while waiting:
+        for node in graph.consumers.get(waiting.pop(), ()):
+            window, shape = getattr(node.op, "window", None), node.inputs[0].shape
+            if node.op.name in _PASSING:
+                waiting += node.outputs
+            elif isinstance(window, Window) and min(shape[1:3]) > _MOST_CHANNELS:
+                raise InputError(
+                    f"{path} is a waveform, which the model does not take",
+                    f"Layer {node.layers[-1]} reads the input as {shape[1]}x{shape[2]} features.",
+                    _FEATURES,
+                )
 
 
 def _header(path: Path) -> _Sound:

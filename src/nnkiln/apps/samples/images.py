@@ -146,7 +146,8 @@ def open_image(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessin
     def read() -> Iterator[Sample]:
         yield (image_input(load_image(path), tensor, preprocessing)[0],)
 
-    return Source(path, 1, read, False, notices=(describe_preprocessing(tensor, preprocessing),))
+    notice = describe_preprocessing(tensor, preprocessing)
+    return Source(path, 1, read, False, notices=(notice,), kind="image")
 
 
 def _spans_type(tensor: Tensor, preprocessing: Preprocessing) -> bool:

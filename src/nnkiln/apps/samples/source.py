@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from nnkiln.apps.samples.values import Sample, wanted
 from nnkiln.ir import Tensor
@@ -22,6 +23,7 @@ class Source:
     batchless: bool = False
     """Whether it leaves out the input's batch axis of 1."""
     notices: tuple[str, ...] = ()
+    kind: Literal["numbers", "image", "sound"] = "numbers"
 
 
 def only_input(path: Path, inputs: Sequence[Tensor]) -> Tensor:

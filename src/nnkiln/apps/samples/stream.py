@@ -12,13 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from nnkiln.apps.samples.arrays import is_numpy, open_numpy, open_raw
-from nnkiln.apps.samples.audio import open_wav
+from nnkiln.apps.samples.audio import check_takes_sound, open_wav
 from nnkiln.apps.samples.images import SUFFIXES, is_image, open_image
 from nnkiln.apps.samples.preprocessing import Preprocessing
 from nnkiln.apps.samples.source import Source
 from nnkiln.apps.samples.tables import open_table
 from nnkiln.apps.samples.values import Sample, is_stack, wanted
-from nnkiln.ir import Array, Tensor
+from nnkiln.ir import Array, Graph, Tensor
 from nnkiln.support.errors import InputError
 from nnkiln.support.loading import reading
 
@@ -75,9 +75,13 @@ class Samples:
 
 
 def read_samples(
-    data: Data, inputs: Sequence[Tensor], preprocessing: Preprocessing | None = None
+    data: Data, model: Graph | Sequence[Tensor], preprocessing: Preprocessing | None = None
 ) -> Samples:
-    """Open a file, or those in a folder and below it in order of name, and check their shapes."""
+    """Open a file, or those in a folder and below it in order of name, and check that they suit.
+
+    Given only the model's inputs, and not its graph, it checks only their shapes and ranges.
+    """
+    inputs = model.inputs if isinstance(model, Graph) else model
     preprocessing = preprocessing or Preprocessing()
     if isinstance(data, Samples):
         return data
@@ -92,6 +96,8 @@ def read_samples(
     for source in sources:
         if not source.count:
             raise InputError(f"{source.path} holds no samples: it is empty")
+    if isinstance(model, Graph) and sources[0].kind == "sound":
+        check_takes_sound(sources[0].path, model)
     notices = [*dict.fromkeys(notice for source in sources for notice in source.notices)]
     if skipped:
         names = ", ".join(str(file.relative_to(path)) for file in skipped[:_MOST_NAMED])

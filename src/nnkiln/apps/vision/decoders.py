@@ -21,6 +21,7 @@ LARGEST_FRACTION = 4.0
 _STRIDES = (4, 8, 16, 32, 64)
 _END_TO_END_FIELDS = 6
 _MOST_LISTED = 1000
+_PASSING = ("DEQUANTIZE", "QUANTIZE", "RESHAPE", "TRANSPOSE")
 _TYPES = ("float32", "int8", "uint8", "int16", "int32")
 
 
@@ -151,9 +152,11 @@ def find_detector(
 
 def _match(graph: Graph, metadata: Metadata, decoder: str | None) -> Detector | None:
     usable = all(tensor.size and tensor.dtype.name in _TYPES for tensor in graph.outputs)
-    if len(graph.inputs) != 1 or not usable:
+    if len(graph.inputs) != 1 or not (graph.outputs and usable):
         return None
     layout = Layout.of(graph.inputs[0])
+    if decoder is None and not _could_detect(graph, layout):
+        return None
     if decoder == "ssd" or (decoder is None and len(graph.outputs) == 4):
         return _ssd(graph, layout)
     tables = [tensor.shape[-2:] for tensor in graph.outputs]
@@ -173,6 +176,17 @@ def _match(graph: Graph, metadata: Metadata, decoder: str | None) -> Detector | 
         planar = gridded[0] == 1 if gridded else tables[0][1] >= tables[0][0]
         return _yolo(graph.outputs, layout, planar)
     return None
+
+
+def _could_detect(graph: Graph, layout: Layout) -> bool:
+    """Boxes are found in a picture, not a signal, and neither a softmax nor a list holds them."""
+    if len(graph.inputs[0].shape) < 4 and (layout.channel_axis is None or layout.height == 1):
+        return False
+    tensor = graph.outputs[0]
+    while (node := graph.producers.get(tensor)) and node.op.name in _PASSING:
+        tensor = node.inputs[0]
+    listed = len(graph.outputs) == 1 and len(squeezed(graph.outputs[0].shape)) < 2
+    return not (listed or (node and "SOFTMAX" in node.op.name))
 
 
 def _grids(layout: Layout) -> set[int]:

@@ -23,6 +23,13 @@ from nnkiln.formats.metadata import Metadata
 from nnkiln.ir import Array, Graph, Tensor
 from nnkiln.support.errors import InputError
 
+_USUAL_SCALINGS = (
+    "--mean 127.5 --std 127.5   -1 to 1, as for MobileNet, Inception and most SSDs",
+    "--std 255                  0 to 1, as for YOLO, MNIST and many Keras models",
+    "--std 1                    0 to 255, for a model that scales its own input",
+    "--mean 123.675,116.28,103.53 --std 58.395,57.12,57.375   ImageNet's, as for torchvision",
+)
+
 
 @dataclass(frozen=True)
 class Feeding:
@@ -58,6 +65,18 @@ class Feeding:
     def notice(self) -> str:
         guessed = not (self.origin or self.preprocessing.normalizes)
         return self.description + "; see --mean and --std" * guessed
+
+    def check_scaling(self) -> None:
+        """An 8-bit input's range tells how its pixels were scaled. Nothing tells for any other."""
+        scaled = self.tensor.dtype.kind == "f" or self.tensor.quantization
+        wide = scaled and self.tensor.dtype.itemsize > 1
+        if wide and not self.preprocessing.normalizes:
+            raise InputError(
+                "the model does not say how pixels are scaled, so give --mean and --std",
+                f"Its input is {self.tensor.dtype}, and each pixel becomes (x - mean) / std."
+                " Choose as it was trained:",
+                *_USUAL_SCALINGS[: None if self.layout.channels > 1 else -1],
+            )
 
     def feed(self, image: Image.Image | Array) -> tuple[Array, Placement]:
         """Equal to `image_input`, but fast enough for video, whose frames are arrays of BGR."""

@@ -77,6 +77,7 @@ def processing_files(name: str, task: Task, frame: FrameFormat | None) -> dict[s
     placement = Placement((1, 1), (0, 0))
     if frame:
         feeding, size = task.feeding, (frame.width, frame.height)
+        feeding.check_scaling()
         plan = plan_resampling(size, feeding.layout, feeding.preprocessing.resize)
         placement = plan.placement
         context |= _preprocessing(feeding, frame, plan)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from nnkiln.apps.samples import Numbers
+from nnkiln.apps.samples import Data, Numbers, Preprocessing, Samples, read_samples
 from nnkiln.apps.vision.class_names import read_class_names
 from nnkiln.apps.vision.decoders import Classifier, Detector, find_classifier, find_detector
 from nnkiln.apps.vision.feeding import Feeding, choose_feeding
@@ -72,6 +72,16 @@ def prepare_task(
     yolo = isinstance(fed, Detector) and fed.kind != "ssd"
     feeding = partial(choose_feeding, graph, metadata, yolo, mean, std, resize)
     return Task(found, names, tuple(notices), feeding)
+
+
+def read_calibration(data: Data, path: Path, graph: Graph, given: Preprocessing) -> Samples:
+    """Read samples, with images scaled as `classify` and `detect` would scale them."""
+    samples = read_samples(data, graph, given)
+    if isinstance(data, Samples) or given.normalizes or samples.sources[0].kind != "image":
+        return samples
+    feeding = prepare_task(path, graph, None, resize=given.resize).feeding
+    feeding.check_scaling()
+    return read_samples(data, graph, feeding.preprocessing)
 
 
 def _coarseness(step: float) -> list[str]:

@@ -12,7 +12,7 @@ from nnkiln.backend.kernels.dialects import Dialect
 from nnkiln.backend.kernels.syntax import linear, literal
 from nnkiln.backend.lowering.views import View, dense_strides
 from nnkiln.backend.schedule.plan import Plan
-from nnkiln.ir import Graph, Shape, Tensor
+from nnkiln.ir import Array, Graph, Shape, Tensor
 
 TYPE_NUMBERS = {
     "float32": 1,
@@ -55,26 +55,35 @@ def describe_ports(graph: Graph, plan: Plan, dialect: Dialect) -> tuple[list[Por
         ("input", graph.inputs, plan.graph.inputs),
         ("output", graph.outputs, plan.graph.outputs),
     )
-    views = {f"{role}{n}": view for role, _, side in sides for n, view in enumerate(side)}
+    labels = [f"{role}{n}" for role, _, side in sides for n in range(len(side))]
+    places = np.array(
+        [
+            (plan.places[view.buffer].region, start, start + view.size * view.itemsize)
+            for _, _, side in sides
+            for view in side
+            for start in [plan.address(view)]
+        ]
+    )
+    views = dict(zip(labels, (*plan.graph.inputs, *plan.graph.outputs), strict=True))
     inputs, outputs = (
-        [_port(f"{role}{n}", tensor, views, plan, dialect) for n, tensor in enumerate(tensors)]
+        [
+            _port(f"{role}{n}", tensor, views, places, plan, dialect)
+            for n, tensor in enumerate(tensors)
+        ]
         for role, tensors, _ in sides
     )
     return inputs, outputs
 
 
-def _port(label: str, tensor: Tensor, views: dict[str, View], plan: Plan, dialect: Dialect) -> Port:
-    def span(view: View) -> tuple[int, int, int]:
-        start = plan.address(view)
-        return plan.places[view.buffer].region, start, start + view.size * view.itemsize
-
-    region, start, end = span(views[label])
+def _port(
+    label: str, tensor: Tensor, views: dict[str, View], places: Array, plan: Plan, dialect: Dialect
+) -> Port:
+    """`places` has the region, the start and the end of each view."""
+    labels = list(views)
+    region, start, end = places[labels.index(label)].tolist()
     base = plan.bases[region]
-    overlaps = [
-        other
-        for other, (where, low, high) in zip(views, map(span, views.values()), strict=True)
-        if other != label and where == region and low < end and start < high
-    ]
+    meets = (places[:, 0] == region) & (places[:, 1] < end) & (start < places[:, 2])
+    overlaps = [labels[index] for index in np.flatnonzero(meets) if labels[index] != label]
     macros = [
         ("ELEMENTS", str(tensor.size)),
         ("BYTES", dialect.size(end - start)),

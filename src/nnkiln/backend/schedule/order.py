@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nnkiln.backend.lowering.core import CoreGraph, Step
@@ -15,12 +16,12 @@ _BRANCHES = 6
 
 @dataclass(frozen=True)
 class _Prefix:
-    """Some steps that have run. `done` has a bit for each."""
+    """Some steps that have run. `done` has a bit for each, and `ready` for each that could."""
 
     peak: int
     live: int
     done: int
-    ready: tuple[int, ...]
+    ready: int
     last: int = -1
     before: _Prefix | None = None
 
@@ -31,7 +32,7 @@ def order_steps(graph: CoreGraph) -> CoreGraph:
     given, beam = search.start, [search.start]
     for index in range(len(graph.steps)):
         given = search.after(given, index)
-        options = [search.after(p, step) for p in beam for step in p.ready[:_BRANCHES]]
+        options = [search.after(p, step) for p in beam for step in _first_bits(p.ready)]
         options.sort(key=lambda prefix: (prefix.peak, prefix.live))
         beam = list({prefix.done: prefix for prefix in reversed(options)}.values())
         beam = sorted(beam, key=lambda prefix: (prefix.peak, prefix.live))[:_BEAM]
@@ -40,6 +41,13 @@ def order_steps(graph: CoreGraph) -> CoreGraph:
         order.append(graph.steps[best.last])
         best = best.before
     return replace(graph, steps=tuple(reversed(order)))
+
+
+def _first_bits(bits: int) -> Iterator[int]:
+    for _ in range(min(bits.bit_count(), _BRANCHES)):
+        lowest = bits & -bits
+        yield lowest.bit_length() - 1
+        bits ^= lowest
 
 
 def _in_ram(step: Step) -> list[Buffer]:
@@ -73,7 +81,7 @@ class _Search:
                 self.needs[index] |= 1 << other
                 self.followers[other].append(index)
         live = sum(buffer.arena_bytes for buffer in self.given)
-        ready = tuple(index for index, needs in enumerate(self.needs) if not needs)
+        ready = sum(1 << index for index, needs in enumerate(self.needs) if not needs)
         self.start = _Prefix(0, live, 0, ready)
 
     def after(self, prefix: _Prefix, index: int) -> _Prefix:
@@ -84,6 +92,6 @@ class _Search:
         # An output grows into the room that a dying input leaves, row by row.
         overlap = min(new, max(dead, default=0)) * (step.rows - 1) // step.rows
         freed = (other for other in self.followers[index] if not self.needs[other] & ~done)
-        ready = sorted({*prefix.ready, *freed} - {index})
+        ready = (prefix.ready | sum(1 << other for other in freed)) & ~(1 << index)
         peak = max(prefix.peak, prefix.live + new - overlap)
-        return _Prefix(peak, prefix.live + new - sum(dead), done, tuple(ready), index, prefix)
+        return _Prefix(peak, prefix.live + new - sum(dead), done, ready, index, prefix)

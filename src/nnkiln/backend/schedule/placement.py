@@ -6,8 +6,10 @@ that it may use. Around that, each region's size is bisected.
 
 from __future__ import annotations
 
+import heapq
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nnkiln.backend.schedule.conflicts import WORD, Block, Conflicts, Owner
 from nnkiln.backend.schedule.fusion_group import FusionGroup
@@ -15,6 +17,7 @@ from nnkiln.backend.schedule.fusion_group import FusionGroup
 _WIDEST, _NARROWEST = 32, 3
 _STATES_A_BLOCK, _STATES_A_MODEL = 400, 6000
 """The beam narrows where many blocks are alive, or there are many groups, to bound the time."""
+_CROWD, _SEARCHED_IN_A_CROWD = 200, 16
 _PRECISION = 4000
 """Bisection stops within this fraction of the size."""
 
@@ -26,12 +29,17 @@ class Problem:
     unread: frozenset[Owner]
     """Those of them that no step needs."""
     groups: Sequence[Conflicts]
+    apart: frozenset[Block] = frozenset()
+    """Blocks that the search leaves out."""
+
+    def searched(self, blocks: Sequence[Block]) -> list[Block]:
+        return [block for block in blocks if block not in self.apart]
 
     def live(self) -> Iterator[tuple[Conflicts, list[Block]]]:
         """Each group, with the blocks that exist while it runs."""
-        blocks = [block for block in self.given if block.owner not in self.unread]
+        blocks = [block for block in self.searched(self.given) if block.owner not in self.unread]
         for conflicts in self.groups:
-            blocks = blocks + conflicts.new
+            blocks = blocks + self.searched(conflicts.new)
             yield conflicts, blocks
             blocks = [block for block in blocks if block.owner not in conflicts.dead]
 
@@ -54,10 +62,54 @@ class _State:
 
 def place(problem: Problem, regions: Mapping[Owner, int], count: int) -> Placement:
     """`regions` gives the number of each block's region, out of `count`."""
+    spans = _crowd(problem)
+    found = _bisect(replace(problem, apart=frozenset(spans)), regions, count)
+    offsets, sizes = dict(found.offsets), list(found.sizes)
+    # The crowd goes above the rest. A block there takes the place of an equal one that has died.
+    places: defaultdict[object, list[tuple[int, int]]] = defaultdict(list)
+    for block, (first, last) in spans.items():
+        region = regions[block.owner]
+        alike = places[region, block.size, block.alignment]
+        if alike and alike[0][0] < first:
+            _, offset = heapq.heappop(alike)
+        else:
+            offset = sizes[region] + -sizes[region] % block.alignment
+            sizes[region] = offset + block.size
+        offsets[block.owner] = offset
+        heapq.heappush(alike, (last, offset))
+    return Placement(offsets, found.groups, sizes)
+
+
+def _crowd(problem: Problem) -> dict[Block, tuple[int, int]]:
+    """The blocks to leave out of the search, each with the first and last group that needs it.
+
+    The search takes time for each pair of blocks that are alive together. Where very many are, as
+    with a thousand outputs, it keeps only the largest few.
+    """
+    spans: dict[Block, tuple[int, int]] = {}
+    alive: dict[Owner, Block] = {}
+    searched: dict[Owner, Block] = {}
+    apart, most = set(), 0
+    events = [(problem.given, problem.unread), *((g.new, g.dead) for g in problem.groups)]
+    for time, (new, dead) in enumerate(events):
+        for block in new:
+            spans[block] = time, len(events)
+            alive[block.owner] = searched[block.owner] = block
+            if len(searched) > _SEARCHED_IN_A_CROWD:
+                apart.add(searched.pop(min(searched.values(), key=lambda b: b.size).owner))
+        most = max(most, len(alive))
+        for owner in alive.keys() & dead:
+            block = alive.pop(owner)
+            spans[block] = spans[block][0], time
+            searched.pop(owner, None)
+    return {block: span for block, span in spans.items() if block in apart and most > _CROWD}
+
+
+def _bisect(problem: Problem, regions: Mapping[Owner, int], count: int) -> Placement:
     sizes, guesses = [0] * count, [0] * count
     for block in [*problem.given, *(block for group in problem.groups for block in group.new)]:
         sizes[regions[block.owner]] += 2 * (block.size + block.alignment)
-    for block in problem.given:
+    for block in problem.searched(problem.given):
         guesses[regions[block.owner]] += block.size + -block.size % WORD
     for conflicts, blocks in problem.live():
         for region in range(count):
@@ -91,7 +143,7 @@ class _Search:
         self.beam = [_State((), None)]
 
     def run(self) -> Placement | None:
-        for block in self.problem.given:
+        for block in self.problem.searched(self.problem.given):
             self._add(block, self.problem.unread)
         self._drop(self.problem.unread)
         for group in self.problem.groups:
@@ -100,7 +152,7 @@ class _Search:
                 for state in self.beam
                 for way in group.directions
             ]
-            for block in group.new:
+            for block in self.problem.searched(group.new):
                 self._add(block, group.dead)
             self._drop(group.dead)
             if not self.beam:

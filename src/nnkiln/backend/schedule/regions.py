@@ -19,16 +19,17 @@ def place_in_regions(
     problem: Problem, capacities: Sequence[int]
 ) -> tuple[Placement, Mapping[Owner, int]]:
     """Try to keep within the capacities. The caller must check the sizes that come back."""
-    spans: dict[Block, list[Conflicts]] = {block: [] for block in problem.given}
-    for conflicts, blocks in problem.live():
-        for block in blocks:
-            spans.setdefault(block, []).append(conflicts)
+    every = (*problem.given, *(block for group in problem.groups for block in group.new))
+    spans: dict[Block, list[Conflicts]] = {block: [] for block in every}
     count = max(len(capacities), 1)
     regions = dict.fromkeys((block.owner for block in spans), 0)
     single = place(problem, regions, count)
     if count == 1 or single.sizes[0] <= capacities[0]:
         return single, regions
 
+    for conflicts, blocks in problem.live():
+        for block in blocks:
+            spans[block].append(conflicts)
     traffic = _traffic(problem)
     hottest = sorted(spans, key=lambda block: -traffic[block.owner] / block.size)
     # Small hot blocks can crowd out a large one that fits nowhere else.

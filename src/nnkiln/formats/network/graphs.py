@@ -5,28 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from nnkiln.formats.limits import MAX_LAYERS, check_limit, check_work
 from nnkiln.formats.network.nodes import Network
 from nnkiln.formats.network.values import Value
 from nnkiln.ir import Graph, Node, Tensor
 from nnkiln.ir.ops import Reshape
-from nnkiln.passes.activations import recognise_activations
-from nnkiln.passes.dead_layers import drop_dead_layers
-from nnkiln.passes.floored_layers import find_floored_layers
-from nnkiln.passes.layer_fusion import absorb_transposes, fuse_layers
-from nnkiln.passes.quantized_layers import find_quantized_layers
-from nnkiln.passes.reshapes import merge_reshapes
-
-_REWRITES = (
-    find_floored_layers,
-    recognise_activations,
-    fuse_layers,
-    absorb_transposes,
-    find_quantized_layers,
-)
-"""Floored layers come first, since folding a scale into weights changes how sums round."""
+from nnkiln.passes import CLEANING, recognize_layers
+from nnkiln.passes.invariants import run_passes
 
 
 def finish(
@@ -38,14 +23,10 @@ def finish(
 
 
 def tidy(graph: Graph) -> Graph:
-    graph = merge_reshapes(drop_dead_layers(graph))
+    graph = run_passes(graph, CLEANING)
     check_limit(len(graph.nodes), MAX_LAYERS, "layers once its loops are unrolled")
     check_work(graph)
-    for rewrite in _REWRITES:
-        # A file's constants may be infinite or NaN. Each rewrite then leaves their layers alone.
-        with np.errstate(all="ignore"):
-            graph = drop_dead_layers(merge_reshapes(drop_dead_layers(rewrite(graph))))
-    return graph
+    return recognize_layers(graph)
 
 
 def _named(network: Network, name: str, value: Value) -> Tensor:

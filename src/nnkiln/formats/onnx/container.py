@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError, Message
 from onnx import TensorProto, numpy_helper
 
-from nnkiln.formats.limits import MAX_FILE_BYTES, check_limit, check_shape
+from nnkiln.formats.limits import MAX_FILE_BYTES, check_limit, check_shape, count_external_data
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.ir import Array, DType, Tensor
 from nnkiln.support.errors import InputError
@@ -142,6 +142,7 @@ class Constants:
             length = length if "length" in entries else rest
             self._external_bytes += length
             check_limit(self._external_bytes, MAX_FILE_BYTES, "bytes of external data")
+            count_external_data(length)
             with path.open("rb") as file:
                 file.seek(offset)
                 return file.read(length)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -14,6 +15,7 @@ from nnkiln.formats.tensorflow.protos import Port, StoredNode, parse, split_name
 from nnkiln.formats.tensorflow.walk import NodeError, Walk, needed_nodes
 from nnkiln.ir import Graph
 from nnkiln.passes.dilation import fold_dilation
+from nnkiln.passes.invariants import run_passes
 from nnkiln.support.errors import InputError
 from nnkiln.support.names import quoted
 
@@ -32,8 +34,10 @@ def _read(nodes: Sequence[StoredNode], source: str, selection: Selection) -> Gra
     outputs = _find(nodes, selection.cut_outputs, source) or _ends(nodes, cut)
     needed = needed_nodes(nodes, outputs, cut)
     reached = {*outputs, *(port for position in needed for port in nodes[position].inputs)}
+    # What feeds only a loop's way back is not followed. The walk then refuses the loop by name.
+    loops = any(nodes[position].op == "NextIteration" for position in needed)
     for port in cut:
-        if port not in reached:
+        if port not in reached and not loops:
             raise idle_cut(source, port_name(nodes, port))
     _check_kinds(nodes, needed, source)
     ports = cut + [(n, 0) for n in sorted(needed) if nodes[n].op in PLACEHOLDERS]
@@ -62,7 +66,7 @@ def _read(nodes: Sequence[StoredNode], source: str, selection: Selection) -> Gra
             f"{source} has no output that depends on an input, or has an empty one",
             "Name the outputs with --cut-outputs.",
         )
-    return tidy(fold_dilation(finish(network, list(given.values()), named)))
+    return tidy(run_passes(finish(network, list(given.values()), named), [fold_dilation]))
 
 
 def _find(nodes: Sequence[StoredNode], given: Sequence[str], source: str) -> list[Port]:
@@ -79,10 +83,16 @@ def _ends(nodes: Sequence[StoredNode], cut: Sequence[Port]) -> list[Port]:
     ends = [(n, 0) for n, node in enumerate(nodes) if n not in read and node.op not in _NO_RESULTS]
     if not cut:
         return ends
+    readers = defaultdict(list)
+    for position, node in enumerate(nodes):
+        for earlier, _ in node.inputs:
+            readers[earlier].append(position)
     after: set[int] = set()
-    for position in needed_nodes(nodes, ends, cut):
-        if any(port in cut or port[0] in after for port in nodes[position].inputs):
+    waiting = [n for n, node in enumerate(nodes) if any(port in cut for port in node.inputs)]
+    while waiting:
+        if (position := waiting.pop()) not in after:
             after.add(position)
+            waiting += readers[position]
     return [port for port in ends if port[0] in after]
 
 

@@ -143,13 +143,22 @@ class Container:
 
     def metadata(self, name: str) -> Array:
         """The bytes that are stored under this name, or none."""
+        if (buffer := self.metadata_buffers().get(name)) is None:
+            return self._bytes[:0]
+        _check_index(buffer, len(self._buffers), "buffer")
+        return np.asarray(self._buffers[buffer])
+
+    def metadata_buffers(self) -> dict[str, int]:
+        with following_offsets():
+            entries = self._tables(self._model.Metadata, self._model.MetadataLength(), MAX_LAYERS)
+            return {self._text(entry.Name()): entry.Buffer() for entry in entries}
+
+    def signatures(self) -> dict[str, int]:
+        """The subgraph of each entry point, by its name."""
         with following_offsets():
             model = self._model
-            for entry in self._tables(model.Metadata, model.MetadataLength(), MAX_LAYERS):
-                if self._text(entry.Name()) == name:
-                    _check_index(entry.Buffer(), len(self._buffers), "buffer")
-                    return np.asarray(self._buffers[entry.Buffer()])
-        return self._bytes[:0]
+            tables = self._tables(model.SignatureDefs, model.SignatureDefsLength(), MAX_LAYERS)
+            return {self._text(each.SignatureKey()): each.SubgraphIndex() for each in tables}
 
     def subgraph_numbers(self) -> range:
         with following_offsets():

@@ -38,7 +38,27 @@ def read(data: bytes, source: str, selection: Selection | None = None) -> Graph:
             "It lacks the mark TFL3 that every .tflite file has in bytes 4 to 7.",
         )
     with explaining(source):
-        return _GraphReader(Container(data), source, selection or Selection()).read()
+        container = Container(data)
+        if "COMPRESSION_METADATA" in container.metadata_buffers():
+            raise InputError(
+                f"{source} has weights in TFLite Micro's look-up table compression",
+                "That form is not supported. Give the model as it was before it was compressed.",
+            )
+        graph = _GraphReader(container, source, selection or Selection()).read()
+        return replace(graph, notices=(*graph.notices, *_unused_signatures(container)))
+
+
+def _unused_signatures(container: Container) -> list[str]:
+    """The main subgraph is the one that is compiled, as it is the one that TFLite Micro runs."""
+    signatures = container.signatures()
+    used = [f"signature {quoted(name)}" for name, number in signatures.items() if not number]
+    unused = [quoted(name) for name, number in signatures.items() if number]
+    if not unused:
+        return []
+    return [
+        f"only {next(iter(used), 'the main subgraph')} is compiled, and not"
+        f" {', '.join(unused[:8])}; export each signature that you need as a file of its own"
+    ]
 
 
 class _GraphReader:

@@ -14,7 +14,7 @@ from nnkiln.formats.tflite.layer import Importer, Layer
 from nnkiln.formats.tflite.tensors import import_tensor
 from nnkiln.formats.tflite.variables import Variables
 from nnkiln.ir import Node, Shape, Tensor
-from nnkiln.ir.ops import Reshape, Slice
+from nnkiln.ir.ops import Dequantize, Embedding, Reshape, Slice, WeightedSum
 from nnkiln.ir.ops.control import Custom
 from nnkiln.support.names import quoted
 
@@ -127,6 +127,10 @@ class Scope:
             return
         if isinstance(op, Custom) and self.resized:
             raise UnsupportedError("after a change of shape, which leaves its own unknown")
+        scaled = inputs[:1] + inputs[2:] if isinstance(op, WeightedSum) else inputs
+        negative = any(t.quantization and min(t.quantization.scales) < 0 for t in scaled)
+        if negative and not isinstance(op, Dequantize | Embedding):
+            raise UnsupportedError("with a negative scale")
         shapes = op.shapes(inputs)
         if len(shapes) != len(made) + len(keys):
             raise ValueError(f"it has {len(made)} outputs instead of {len(shapes) - len(keys)}")

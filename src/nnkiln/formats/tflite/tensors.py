@@ -78,6 +78,9 @@ def _quantization(stored: StoredTensor, dtype: np.dtype[Any], what: str) -> Quan
         raise ValueError(f"{what} has {scales.size} scales for axis {axis} of shape {shape}")
     # A channel whose weights are all zero may have a scale of zero.
     usable = np.isfinite(scales) & (scales >= 0 if per_channel else scales > 0)
+    # Folding a negative factor of batch normalization into the scale makes that negative.
+    if dtype == np.int8 and stored.data.size and not zero_points.any():
+        usable |= np.isfinite(scales) & (scales < 0)
     if not usable.all():
         raise ValueError(f"{what} has the scale {scales[~usable][0]}, which is no positive number")
     outside = (zero_points < np.iinfo(dtype).min) | (zero_points > np.iinfo(dtype).max)

@@ -98,7 +98,7 @@ def _requantization(
     accumulator_scales: Sequence[float], output: Tensor, activation: Activation
 ) -> Requantization:
     scales = [scale / output.scale for scale in accumulator_scales]
-    if max(scales) >= 2**30 - 1:
+    if max(map(abs, scales)) >= 2**30 - 1:
         raise ValueError(f"its output scale {output.scale:g} is too small for its inputs' scales")
     return Requantization.from_scales(
         scales, output.zero_point, *activation_range(activation, output)

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from nnkiln.ir import Array, Graph, Tensor
+from nnkiln.ir import Array, Graph, Node, Tensor
+
+Evaluate = Callable[[Node, Sequence[Array]], tuple[Array, ...]]
+
+
+def _evaluate(node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
+    return node.op.evaluate(node, values)
 
 
 class Interpreter:
@@ -24,9 +30,9 @@ class Interpreter:
         self._carry(values)
         return tuple(_value(tensor, values) for tensor in self.graph.outputs)
 
-    def trace(self, inputs: Sequence[Array]) -> dict[Tensor, Array]:
+    def trace(self, inputs: Sequence[Array], evaluate: Evaluate = _evaluate) -> dict[Tensor, Array]:
         """Give the value of every input and computed tensor, in the order of computing."""
-        values = dict(self._values(inputs))
+        values = dict(self._values(inputs, evaluate))
         self._carry(values)
         return values
 
@@ -34,7 +40,9 @@ class Interpreter:
         # Copies, since a value may be a view of an input that the caller goes on to change.
         self._state = [_value(state.next, values).copy() for state in self.graph.state]
 
-    def _values(self, inputs: Sequence[Array]) -> Iterator[tuple[Tensor, Array]]:
+    def _values(
+        self, inputs: Sequence[Array], evaluate: Evaluate = _evaluate
+    ) -> Iterator[tuple[Tensor, Array]]:
         live = dict(zip(self.graph.sources, (*inputs, *self._state), strict=True))
         for tensor, value in live.items():
             if (value.shape, value.dtype) != (tensor.shape, tensor.dtype):
@@ -44,7 +52,7 @@ class Interpreter:
                 )
         yield from live.items()
         for node in self.graph.nodes:
-            results = node.op.evaluate(node, [_value(tensor, live) for tensor in node.inputs])
+            results = evaluate(node, [_value(tensor, live) for tensor in node.inputs])
             for tensor in node.inputs:
                 if self.graph.consumers[tensor][-1] is node:
                     live.pop(tensor, None)

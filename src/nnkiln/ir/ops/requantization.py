@@ -18,12 +18,15 @@ def wrap32(values: Array) -> Array:
 
 
 def split_scale(scale: float) -> tuple[int, int]:
-    """Write `scale` as `multiplier * 2**(shift - 31)`, the multiplier in [2**30, 2**31) or 0."""
-    fraction, shift = math.frexp(scale)
+    """Write `scale` as `multiplier * 2**(shift - 31)`, the multiplier in [2**30, 2**31) or 0.
+
+    A negative scale gives the negative of that multiplier.
+    """
+    fraction, shift = math.frexp(abs(scale))
     multiplier = math.floor(fraction * 2**31 + 0.5)
     if multiplier == 2**31:
         multiplier, shift = 2**30, shift + 1
-    return (multiplier, shift) if shift >= -31 else (0, 0)
+    return (-multiplier if scale < 0 else multiplier, shift) if shift >= -31 else (0, 0)
 
 
 def doubling_high_multiply(values: Array, multipliers: Array | int) -> Array:

@@ -38,6 +38,7 @@ from nnkiln.ir.ops.sliding import same_padding
 
 Operands = tuple[Tensor, Tensor, Tensor]
 
+_INT32 = schema.TensorType.INT32
 _MOST_PHASES = 1024
 """Each phase of a transposed convolution becomes a convolution of its own."""
 
@@ -91,7 +92,10 @@ def _read_weighted(
     weights = read_weights(layer, source, kind.channel_axis, general=dense)
     if len(weights.shape) != (2 if dense else 4):
         raise ValueError(f"its weights cannot have shape {weights.shape}")
-    bias = read_bias(layer, positions[1], source, weights, weights.shape[kind.channel_axis])
+    # Without a bias, this option says how wide the sums are. The other two kinds ignore it.
+    narrow = kind in (Conv2D, FullyConnected) and options.quantizedBiasType == _INT32
+    channels = weights.shape[kind.channel_axis]
+    bias = read_bias(layer, positions[1], source, weights, channels, narrow)
     activation, rounding = read_activation(options), weighted_rounding(source, bias, dense)
     return (source, weights, bias), {
         "activation": activation,

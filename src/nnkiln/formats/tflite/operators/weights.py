@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnkiln.formats.reading import UnsupportedError
+from nnkiln.formats.reading import FourBitTensor, UnsupportedError
 from nnkiln.formats.tflite.layer import Layer, quantized
 from nnkiln.ir import Quantization, Tensor
 from nnkiln.ir.ops import Activation, Requantization
@@ -56,6 +56,8 @@ def read_weights(layer: Layer, source: Tensor, channel_axis: int, general: bool 
         raise ValueError(
             f"its weights' scales are for axis {quantization.axis}, not {channel_axis % rank}"
         )
+    if min(quantization.scales) < 0:
+        _check_negatable(source, weights, channel_axis)
     # Elsewhere the reference kernels ignore a zero point, and so compute what was not meant.
     offset = source.dtype.name == "uint8" or (general and source.dtype.name == "int8")
     if any(quantization.zero_points) and (per_channel or not offset):
@@ -63,12 +65,27 @@ def read_weights(layer: Layer, source: Tensor, channel_axis: int, general: bool 
     return weights
 
 
+def _check_negatable(source: Tensor, weights: Tensor, channel_axis: int) -> None:
+    """A 16-bit layer can shed a negative scale only by negating its channel's weights."""
+    assert weights.quantization
+    bits = 4 if isinstance(weights, FourBitTensor) else 8
+    lowest = np.moveaxis(np.asarray(weights.data), channel_axis, -1) == -(2 ** (bits - 1))
+    if source.dtype == np.int16 and (lowest & (np.array(weights.quantization.scales) < 0)).any():
+        raise UnsupportedError("on int16 with a negative scale for the lowest possible weight")
+
+
 def read_bias(
-    layer: Layer, position: int, source: Tensor, weights: Tensor, channels: int
+    layer: Layer,
+    position: int,
+    source: Tensor,
+    weights: Tensor,
+    channels: int,
+    narrow: bool = False,
 ) -> Tensor:
+    """If it is left out, give zeros: of 32 bits for a 16-bit layer that is `narrow`."""
     types = _BIAS_TYPES[source.dtype.name]
     if not layer.has_input(position):
-        zeros = np.zeros(channels, types[0])
+        zeros = np.zeros(channels, "int32" if narrow and "int32" in types else types[0])
         return Tensor(f"{weights.name}/bias", zeros.shape, zeros.dtype, data=zeros)
     bias = layer.constant(position, "bias")
     if bias.dtype.name not in types:

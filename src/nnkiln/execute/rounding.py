@@ -1,0 +1,70 @@
+"""Where floats that agree within the tolerance may still round to different integers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from nnkiln.ir import Array, Graph, Node, Tensor, ops
+
+_ROUNDING = ("CEIL", "FLOOR", "FLOOR_DIV", "ROUND", "SIGN")
+_EXACT = (
+    *("ABS", "CAST", "CONCATENATION", "DEQUANTIZE", "GATHER", "MAXIMUM", "MAX_POOL_2D", "MINIMUM"),
+    *("NEG", "PAD", "REDUCE_MAX", "REDUCE_MIN", "RELU", "RELU6", "RESHAPE", "SLICE", "SPLIT"),
+    "TRANSPOSE",
+)
+"""From exact floats these give exact ones, under any compiler."""
+
+Observed = Mapping[Tensor, Sequence[tuple[Array, Array]]]
+"""Parts of the tensors that the code computed: flat indices, and the values there."""
+
+
+class Roundings:
+    """Lets the reference go on from the code's own choice, where either choice is right.
+
+    That is so only for a layer that rounds or compares the results of float arithmetic, and only
+    if moving those by the tolerance gives the code's value. A number may differ by one step.
+    """
+
+    def __init__(self, graph: Graph, tolerance: float) -> None:
+        self._tolerance = tolerance
+        self._inexact = {state.current for state in graph.state if state.current.dtype.kind == "f"}
+        self.nodes: set[Node] = set()
+        self.taken: dict[Node, int] = {}
+        """How many of each layer's values were rounded the other way."""
+        for node in graph.nodes:
+            doubtful = not self._inexact.isdisjoint(node.inputs)
+            floats = [tensor for tensor in node.outputs if tensor.dtype.kind == "f"]
+            if node.op.name in _ROUNDING or not floats:
+                self.nodes.update([node] if doubtful and len(node.outputs) == 1 else [])
+            elif doubtful or node.op.name not in _EXACT:
+                self._inexact.update(floats)
+
+    def evaluate(
+        self, observed: Observed, node: Node, values: Sequence[Array]
+    ) -> tuple[Array, ...]:
+        results = node.op.evaluate(node, values)
+        if node not in self.nodes or not isinstance(node.op, ops.Pointwise):
+            return results
+        expected = np.ravel(results[0])
+        actual = expected.copy()
+        for indices, part in observed.get(node.output, ()):
+            actual[indices] = part
+        with np.errstate(invalid="ignore"):
+            close = np.abs(actual.astype(np.float64) - expected) == 1
+        if not close.any():
+            return results
+        choices = [self._moved(*pair) for pair in zip(node.inputs, values, strict=True)]
+        ends = [np.ravel(node.op.evaluate(node, each)[0]) for each in product(*choices)]
+        close &= (np.min(ends, 0) <= actual) & (actual <= np.max(ends, 0))
+        if count := int(close.sum()):
+            self.taken[node] = self.taken.get(node, 0) + count
+        return (np.where(close, actual, expected).reshape(node.output.shape),)
+
+    def _moved(self, tensor: Tensor, value: Array) -> list[Array]:
+        if tensor not in self._inexact:
+            return [value]
+        margin = self._tolerance * float(np.abs(value[np.isfinite(value)]).max(initial=1))
+        return [np.asarray(value + sign * margin, value.dtype) for sign in (-1, 1)]
