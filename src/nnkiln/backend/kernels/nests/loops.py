@@ -13,6 +13,9 @@ from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.lowering.views import View
 from nnkiln.ir.ops import Axis
 
+MOST_AVERAGED = 1024
+"""Up to so many bytes, `write_reciprocal` errs by less than any other quotient is from a half."""
+
 
 def operand_names(step: Step) -> list[str]:
     """What a kernel's C calls each input, then each output."""
@@ -117,3 +120,11 @@ def write_taps_inside(unit: Unit, axis: Axis, index: str, length: int) -> str:
         return str(axis.taps)
     start = linear((index, axis.stride), -axis.before)
     return f"{unit.library('taps_inside')}({start}, {axis.taps}, {length})"
+
+
+def write_reciprocal(divisor: str) -> str:
+    """C for the fraction of 2**31 that takes twice a sum to its average.
+
+    It is a shade too large, so that a rounding multiplication sends halves away from zero.
+    """
+    return f"0x40000000 / {divisor} + 1"

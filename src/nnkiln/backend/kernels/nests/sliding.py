@@ -58,6 +58,13 @@ class Sliding(Kernel[WindowOp]):
         rows = write_taps_inside(unit, self.op.window.rows, "row", self.step.inputs[0].shape[1])
         return f"({rows} * {len(inside)})"
 
+    def summary(self, pixels: int, inside: range) -> str:
+        rows, columns = self.op.window.rows.taps, self.op.window.columns.taps
+        return (
+            f"{pixels} x {self.step.output.shape[3]} results of a {rows}x{columns} "
+            f"{self.op.name.replace('_', ' ')}, with {len(inside)} columns inside the input."
+        )
+
     def cost(self, rows: int) -> Cost:
         return total(run.count * routine.cost for run, routine in self.routines)
 

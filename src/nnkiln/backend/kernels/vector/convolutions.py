@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import ClassVar, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
@@ -41,7 +41,7 @@ def _real_weights(op: core.FloatWeighted) -> Array:
 class Products(Tiled[Op]):
     """Each tap multiplies a vector of inputs by a vector of weights."""
 
-    multiply: ClassVar[str] = "vec_dot"
+    multiply = "vec_dot"
     matrix: Array
     """The weights, by channel, tap and place within a lane."""
 
@@ -51,11 +51,27 @@ class Products(Tiled[Op]):
 
     def set_weights(self, matrix: Array) -> None:
         self.matrix, self.weight_bytes = matrix, self.lanes * matrix[0, 0].nbytes
+        if self._pairwise and self.overflows(matrix):
+            self.multiply = "vec_dot_apart"
         self.bound_band()
+
+    @property
+    def _pairwise(self) -> bool:
+        return self.isa.pairwise and not self._cast
+
+    def overflows(self, matrix: Array) -> bool:
+        """Whether the products of a lane's bytes 0 and 2, or 1 and 3, can together reach 2**15."""
+        return bool(((matrix[..., :2] == -128) & (matrix[..., 2:] == -128)).any())
 
     @cached_property
     def _packed(self) -> Array:
-        return self.matrix[self.blocks].swapaxes(2, 3)
+        return self.in_vector_order(self.matrix[self.blocks].swapaxes(2, 3))
+
+    def in_vector_order(self, weights: Array) -> Array:
+        """The last two axes are the lane, and the place within it."""
+        if not self._pairwise:
+            return weights
+        return weights.reshape(-1, self.lanes, 2, 2).swapaxes(1, 2).reshape(weights.shape)
 
     def pack_weights(self) -> Array:
         return self._packed
@@ -67,16 +83,18 @@ class Products(Tiled[Op]):
     def write_tap(self, pixels: Sequence[int], sums: Sequence[Sequence[str]]) -> list[str]:
         kind, cast, matrix = self.epilogue.sum_type, self._cast, self.matrix
         load = "vec_load_weights" if matrix.itemsize == 1 else f"{cast}vec_load"
+        halves = "_halves" * self._pairwise
         lines = [
             f"const {kind} w{v} = {load}({linear('next', v * self.lanes * matrix.shape[2])});"
             for v in range(len(sums[0]))
         ]
         for p, (offset, names) in enumerate(zip(pixels, sums, strict=True)):
             if not self.channelwise:
-                lines.append(f"const {kind} x{p} = {cast}vec_load_word({linear('tap', offset)});")
+                word = f"{cast}vec_load_word{halves}({linear('tap', offset)})"
+                lines.append(f"const {kind} x{p} = {word};")
             for v, name in enumerate(names):
                 place = linear("tap", offset + v * self.isa.vector_bytes)
-                inputs = f"{cast}vec_load({place})" if self.channelwise else f"x{p}"
+                inputs = f"{cast}vec_load{halves}({place})" if self.channelwise else f"x{p}"
                 lines.append(f"{name} = {self.multiply}({name}, {inputs}, w{v});")
         return lines
 
@@ -123,6 +141,9 @@ class Convolution(Broadcasting[core.Convolution]):
         self.panel = kind(isa, step, op, form, isa.lift(op.dtype))
         self.set_weights(self.arrange(op.weights, isa.depth))
 
+    def overflows(self, matrix: Array) -> bool:
+        return self.op.weight_zero_point == -128 or super().overflows(matrix)
+
     def overlap_offset(self, rows: int) -> int:
         """The whole band is in the panel before any of it is written."""
         return 0
@@ -132,6 +153,7 @@ class Convolution(Broadcasting[core.Convolution]):
             return {}
         zeros = np.full_like(self.op.weights[:1], self.op.weight_zero_point)
         packed = self.arrange(zeros, self.isa.depth)[0, :, None].repeat(self.lanes, 1)
+        packed = self.in_vector_order(packed)
         return {"const int8_t *zeros": unit.constant("zeros", packed, self.isa.vector_bytes)}
 
     def write_band(self, unit: Unit, tile: Tile) -> list[str]:

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined, Op, streaming_overlap_offset
 from nnkiln.backend.kernels.nests.loops import Level, levels, operand_names, rounds
-from nnkiln.backend.kernels.requantizers.linear_sum import fit_linear_sum
+from nnkiln.backend.kernels.requantizers.lane_formula import lane_formula
 from nnkiln.backend.kernels.syntax import c_type, counter, linear, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.kernels.vector.epilogues import ByteRange
@@ -24,12 +23,10 @@ from nnkiln.backend.kernels.vector.instruction_set import (
     write_call,
 )
 from nnkiln.backend.lowering import core
-from nnkiln.ir.ops.fixed_point import requantized
-from nnkiln.ir.ops.formula import INT32, Term, clamp, extremes, operand, select
+from nnkiln.ir.ops.formula import Term, extremes
 from nnkiln.targets import Target
 
 _SHORTEST_RUN = 4
-_INT8 = np.dtype(np.int8)
 
 
 class Streaming(VectorKernel[Op]):
@@ -127,17 +124,14 @@ class LaneWise(Streaming[Op]):
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
-        dtype, term = step.output.dtype, self.term
+        dtype = step.output.dtype
+        term = lane_formula(self.op, saturating=True, flushing=self.isa.flushes)
         # Narrowing saturates, so a value that is known to fit needs no cast.
         if term.primitive == "cast" and dtype.itemsize == 1 and _fits(term.arguments[0], dtype):
             term = term.arguments[0]
         self._formula = VectorFormula(term, [view.dtype for view in step.inputs])
         self.instructions = (self._formula.instructions + 4) * WORD // dtype.itemsize
         self.stack_bytes += min(self.instructions, 64) * self.isa.vector_bytes
-
-    @property
-    @abstractmethod
-    def term(self) -> Term: ...
 
     def outputs(self, unit: Unit, first: str | int, count: int) -> tuple[list[str], str]:
         symbol, dtype = self._formula.add_to(unit, self.op.name), self.step.output.dtype
@@ -174,52 +168,20 @@ def _fits(term: Term, dtype: np.dtype[np.generic]) -> bool:
     )
 
 
-def _centred(zero_points: Sequence[int]) -> list[Term]:
-    return [operand(index, _INT8).to(INT32) - zero for index, zero in enumerate(zero_points)]
-
-
 class Formula(LaneWise[core.Formula]):
     operator = core.Formula
-
-    @property
-    def term(self) -> Term:
-        if self.op.folds:
-            raise Declined("it folds its channels")
-        return self.op.term
 
 
 class Add(LaneWise[core.Add]):
     operator = core.Add
 
-    @cached_property
-    def term(self) -> Term:
-        if not (line := fit_linear_sum(self.op)):
-            return self.op.arithmetic.formula(*_centred(self.op.zero_points)).to(_INT8)
-        left, right = _centred((0, 0))
-        total = (left * line.factors[0] + right * line.factors[1] + line.addend) >> line.shift
-        limits = self.op.arithmetic.requantization
-        if (limits.minimum, limits.maximum) == extremes(_INT8):
-            return total
-        return clamp(total, limits.minimum, limits.maximum)
-
 
 class Multiply(LaneWise[core.Multiply]):
     operator = core.Multiply
 
-    @property
-    def term(self) -> Term:
-        left, right = _centred(self.op.zero_points)
-        return requantized(left * right, self.op.requantization)
-
 
 class Prelu(LaneWise[core.Prelu]):
     operator = core.Prelu
-
-    @property
-    def term(self) -> Term:
-        value, slope = _centred(self.op.zero_points)
-        below = requantized(value * slope, self.op.requantization)
-        return select(value < 0, below, requantized(value, self.op.rectified))
 
 
 KERNELS = (Copy, Lookup, Formula, Add, Multiply, Prelu)

@@ -43,6 +43,12 @@ class InstructionSet:
     """How many low bits of a product `vec_multiply_high` drops."""
     early_loads: bool = False
     """Whether compilers load all of a tap's inputs first, each into a register of its own."""
+    pairwise: bool = False
+    """Whether `vec_dot` adds pairs of products in 16 bits, as `neon/pairwise.h` has it."""
+    flushes: bool = False
+    """Whether it takes subnormal floats for zero."""
+    shares: tuple[str, ...] = ()
+    """Headers under `isa/` that hold the rest of its primitives."""
 
     @property
     def lanes(self) -> int:
@@ -51,16 +57,15 @@ class InstructionSet:
     @property
     def preamble(self) -> str:
         kernels = resources.files("nnkiln.backend.kernels")
-        shared, own, functions = (
-            (kernels / folder / f"{name}.h").read_text(encoding="utf-8")
-            for folder, name in (
-                ("vector", "shared"),
-                (f"isa/{self.name}", "primitives"),
-                ("vector", "functions"),
-            )
+        own = f"{self.name.replace('-', '_')}/primitives.h"
+        paths = (
+            "vector/shared.h",
+            "vector/functions.h",
+            *(f"isa/{h}" for h in (own, *self.shares)),
         )
-        target, _, primitives = own.partition("\n/* Primitives. */\n")
-        return "\n".join([target, shared, primitives, functions]).rstrip("\n")
+        shared, functions, first, *rest = ((kernels / path).read_text("utf-8") for path in paths)
+        target, _, primitives = first.partition("\n/* Primitives. */\n")
+        return "\n".join(filter(None, [target, shared, primitives, *rest, functions])).rstrip("\n")
 
     def lift(self, dtype: np.dtype[Any]) -> int:
         """What is added to an 8-bit value, to make it an input of `vec_dot`."""

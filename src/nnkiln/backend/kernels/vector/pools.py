@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined
-from nnkiln.backend.kernels.nests.loops import write_taps_inside
+from nnkiln.backend.kernels.nests.loops import MOST_AVERAGED, write_reciprocal, write_taps_inside
 from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.kernels.vector.convolutions import Stacked
@@ -20,9 +20,6 @@ from nnkiln.ir.ops import Requantization
 from nnkiln.targets import Target
 
 Op = TypeVar("Op", bound=core.Pool, covariant=True)
-
-MOST_AVERAGED = 1024
-"""Up to here, a reciprocal of 30 bits errs by less than the gap between a quotient and a half."""
 
 
 class Folding(Tiled[Op]):
@@ -98,7 +95,7 @@ class FloatAveragePool(Averaging, Folding[core.AveragePool]):
 
 
 class AveragePool(Averaging, Stacked[core.AveragePool]):
-    """A depthwise sum. Its reciprocal is a little high, so that halves round away from zero."""
+    """A depthwise sum, times a reciprocal."""
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
@@ -116,7 +113,7 @@ class AveragePool(Averaging, Stacked[core.AveragePool]):
     def scale(
         self, unit: Unit, tile: Tile, pixel: int, name: str, constants: dict[str, str], first: str
     ) -> list[str]:
-        reciprocal = f"vec_splat(0x40000000 / {self.divisor(unit, tile, pixel)} + 1)"
+        reciprocal = f"vec_splat({write_reciprocal(self.divisor(unit, tile, pixel))})"
         return [f"{name} = vec_multiply_q31({name} + {name}, {reciprocal});"]
 
 

@@ -11,13 +11,13 @@ from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium import float_tile
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium, load
 from nnkiln.backend.kernels.isa.helium.requantizer import (
+    Requantizer,
     clamp,
     lane_channels,
-    octets,
-    requantizer_for,
 )
 from nnkiln.backend.kernels.isa.helium.windows import Lanes, Tap
 from nnkiln.backend.kernels.nests.sliding import WindowOp
+from nnkiln.backend.kernels.requantizers.lane_scaling import octets
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
@@ -55,7 +55,7 @@ class Depthwise(Weighted[core.Depthwise]):
 
     def prepare(self) -> int:
         op = self.op
-        self._requantizer = requantizer_for(op)
+        self._requantizer = Requantizer.of(op)
         weights = op.centred_weights.reshape(self.channels, -1)
         low, high = op.accumulator_range()
         small = weights.min() >= -128 and weights.max() <= 127

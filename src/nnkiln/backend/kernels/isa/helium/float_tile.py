@@ -13,8 +13,9 @@ from nnkiln.backend.kernels.isa.helium.assembler import (
     Helium,
     load,
 )
-from nnkiln.backend.kernels.isa.helium.requantizer import clamp, octets
+from nnkiln.backend.kernels.isa.helium.requantizer import clamp
 from nnkiln.backend.kernels.isa.helium.tile import Section
+from nnkiln.backend.kernels.requantizers.lane_scaling import octets
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
 

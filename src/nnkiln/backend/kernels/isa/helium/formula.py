@@ -241,8 +241,6 @@ class Translation:
     def _select(self, condition: Term, chosen: Term, otherwise: Term) -> Register:
         compared = condition.arguments[:: -1 if "<" in condition.primitive else 1]
         real = compared[0].dtype == FLOAT32
-        if real and _is_constant(chosen) and _is_constant(otherwise):
-            raise Declined("Helium would compare its subnormal values as zeros")
         choices = [self._vector(chosen), self._vector(otherwise)]
         sides = [self._vector(side) for side in compared]
         test = _CONDITIONS[condition.primitive]

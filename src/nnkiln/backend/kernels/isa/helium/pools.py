@@ -11,6 +11,7 @@ from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, Helium, lane_type
 from nnkiln.backend.kernels.isa.helium.requantizer import clamp
 from nnkiln.backend.kernels.isa.helium.windows import Lanes, Tap
+from nnkiln.backend.kernels.nests.loops import write_reciprocal
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 
@@ -46,12 +47,6 @@ class MaxPool(Lanes[core.MaxPool]):
 
 
 class AveragePool(Lanes[core.AveragePool]):
-    """Divides twice the sum by multiplying with `2**30 / count + 1`.
-
-    Being a shade too large, that sends halves away from zero. It is off by `sum / 2**30` at most,
-    and any other quotient is `1 / (2 * count)` or more from a half.
-    """
-
     name = "helium average pool"
     operator = core.AveragePool
     parameter = ("int32_t reciprocal",)
@@ -90,4 +85,4 @@ class AveragePool(Lanes[core.AveragePool]):
         return sums
 
     def argument(self, unit: Unit, inside: range) -> list[str]:
-        return [f"{2**30} / {self.divisor(unit, inside)} + 1"]
+        return [write_reciprocal(self.divisor(unit, inside))]

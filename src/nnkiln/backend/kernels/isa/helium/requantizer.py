@@ -1,25 +1,16 @@
-"""From 32-bit lanes to stored values, by the reference's own arithmetic.
-
-VQRDMULH is its doubling multiplication, and VRSHL its rounding shift, except that VRSHL sends
-negative halves up. Taking one from each negative value first sends them down.
-"""
+"""From 32-bit lanes to stored values. VQRDMULH and VRSHL are the reference's two roundings."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
-from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium, lane_type
-from nnkiln.backend.kernels.requantizers.staircase import real_scales
-from nnkiln.backend.lowering import core
+from nnkiln.backend.kernels.requantizers.lane_scaling import LaneScaling, octets
 from nnkiln.ir import Array
-from nnkiln.ir.ops import Requantization
-from nnkiln.ir.ops.requantization import Rounding, shorten
 
 Scalars = dict[str, Register]
 
@@ -29,30 +20,7 @@ def lane_channels(vectors: int) -> Array:
     return np.arange(vectors * WORD_LANES).reshape(WORD_LANES, vectors).T
 
 
-def octets(values: Array, dtype: str) -> Array:
-    """Each row of `values`, wrapped to a type, as bytes."""
-    return np.ascontiguousarray(values.astype(dtype)).view(np.uint8).reshape(len(values), -1)
-
-
-@dataclass(frozen=True, eq=False)
-class Requantizer:
-    """Shifts left by `raises`, multiplies, then shifts right by `drops`."""
-
-    requantization: Requantization
-    dtype: np.dtype[Any]
-    multiply: str
-    raises: Array
-    multipliers: Array
-    drops: Array
-    halves_down: bool
-    """Whether negative halves must round away from zero, and the clamp lets that show."""
-    short: bool
-    """Whether every rescaled sum fits 16 bits, so that a lane's low half already holds it."""
-
-    @property
-    def _rounds(self) -> str:
-        return "r" * (self.requantization.rounding is not Rounding.DOWN)
-
+class Requantizer(LaneScaling):
     def pack(self, channels: Array) -> Array:
         """What `scale` reads, for each row of four channels."""
         if not self.requantization.per_channel:
@@ -84,7 +52,7 @@ class Requantizer:
     ) -> None:
         """Rescale vectors of the same four channels. It needs two spare vectors."""
         factor, sign = spare[:2]
-        per_channel = self.requantization.per_channel
+        per_channel, rounds = self.requantization.per_channel, "r" * self.rounds_shift
 
         def each(mnemonic: str, operand: Register | int) -> None:
             for value in values:
@@ -97,7 +65,7 @@ class Requantizer:
         if self.raises.any():
             each("vshl.s32", column("vldrb.s32", 4) if per_channel else int(self.raises[0]))
         multiplier = column("vldrw.u32", VECTOR_BYTES) if per_channel else scalars["multiplier"]
-        each(f"{self.multiply}.s32", multiplier)
+        each(f"vq{'r' * self.rounds_product}dmulh.s32", multiplier)
         if per_channel:
             column("vldrb.s32", 4)
         for value in values if self.halves_down else ():
@@ -106,9 +74,9 @@ class Requantizer:
                 asm.vand(sign, value, factor)
             asm.emit("vqdmlah.s32", value, value if self.drops.all() else sign, scalars["one"])
         if per_channel:
-            each(f"v{self._rounds}shl.s32", factor)
+            each(f"v{rounds}shl.s32", factor)
         elif self.drops[0]:
-            each(f"v{self._rounds}shr.s32", int(self.drops[0]))
+            each(f"v{rounds}shr.s32", int(self.drops[0]))
 
     def narrow(self, asm: Helium, values: Sequence[Register], scalars: Scalars) -> None:
         """Saturate 1, 2 or 4 vectors into the first, as `lane_channels` has them."""
@@ -158,36 +126,3 @@ def clamp(
             else:
                 asm.emit("vcmp.f32", "gt", *((bound, vector) if lower else (vector, bound)))
                 asm.vpsel(vector, bound, vector)
-
-
-def requantizer_for(op: core.Weighted, reach: Array | None = None) -> Requantizer:
-    """`reach` bounds each channel's sums, if that is not left to the weights."""
-    requantization = op.requantization
-    reach = np.abs(op.accumulator_range()).max(0) if reach is None else reach
-    multipliers, shifts = np.array(requantization.multipliers), np.array(requantization.shifts)
-    shifts = np.where(multipliers == 0, -1, shifts)
-    shows = requantization.minimum < requantization.zero_point
-    short = bool((reach * real_scales(requantization) < 2**15 - 2).all())
-    if requantization.rounding is Rounding.TWICE:
-        raises, drops = np.maximum(shifts, 0), np.maximum(-shifts, 0)
-        halves_down = shows and bool(drops.any())
-        return Requantizer(
-            requantization, op.dtype, "vqrdmulh", raises, multipliers, drops, halves_down, short
-        )
-
-    # Rounding once is a product rounded down, then a shift by at least one bit.
-    raises, drops = np.maximum(shifts + 1, 0), np.maximum(-shifts, 1)
-    if (reach >= 2**31 >> raises).any():
-        raise Declined("its sums need more than 32 bits")
-    if requantization.rounding is Rounding.WIDE:
-        multipliers = shorten(multipliers) << 16
-    elif requantization.rounding is Rounding.ONCE and shows:
-        # A product is a half only if it is a multiple of 2**(30 - shift).
-        unclamped = (requantization.zero_point - requantization.minimum) * 2.0 ** (1 - shifts)
-        if (
-            np.minimum(reach, unclamped) * (multipliers & -multipliers) >= 2.0 ** (30 - shifts)
-        ).any():
-            raise Declined("its scale leaves negative halves to round")
-    return Requantizer(
-        requantization, op.dtype, "vqdmulh", raises, multipliers, drops, False, short
-    )

@@ -26,9 +26,8 @@ from nnkiln.backend.kernels.isa.helium.assembler import (
 from nnkiln.backend.kernels.isa.helium.requantizer import (
     Requantizer,
     lane_channels,
-    octets,
-    requantizer_for,
 )
+from nnkiln.backend.kernels.requantizers.lane_scaling import octets
 from nnkiln.backend.kernels.requantizers.staircase import real_scales
 from nnkiln.backend.kernels.syntax import c_type
 from nnkiln.backend.lowering import core
@@ -83,7 +82,7 @@ class Products:
     def of(cls, op: core.Convolution) -> Products:
         requantization, reach = op.requantization, np.abs(op.accumulator_range()).max(0)
         if requantization.rounding is not Rounding.WIDE or reach.max() < 2**31:
-            return cls(op, requantizer_for(op), long=False)
+            return cls(op, Requantizer.of(op), long=False)
         # A sum that saturates is still past 2**30 with its bias, and that must give a bound.
         scales = real_scales(requantization)
         harmless = (scales > 2.0**-13) & (reach * scales < 2**30)
@@ -91,7 +90,7 @@ class Products:
             raise Declined("its sums need more than 32 bits")
         if np.abs(op.folded_bias).max() > 2**30:
             raise Declined("its biases need more than 31 bits")
-        return cls(op, requantizer_for(op, np.minimum(reach, 2**31 - 1)), long=True)
+        return cls(op, Requantizer.of(op, np.minimum(reach, 2**31 - 1)), long=True)
 
     @property
     def totals(self) -> int:

@@ -149,11 +149,7 @@ class Lanes(Sliding[WindowOp]):
                 asm.offset(offset, stride - moved * (len(starts) > 1))
                 asm.offset(output, self.step.output.strides[2] * size - moved)
                 self.next_pixel(asm)
-        return asm.finish(
-            f"{self.op.name}_pixels",
-            f"{run.count} x {self.channels} results of a {rows.taps}x{columns.taps} "
-            f"{self.op.name.replace('_', ' ')}, with {len(inside)} columns inside the input.",
-        )
+        return asm.finish(f"{self.op.name}_pixels", self.summary(run.count, inside))
 
     def first_column(self, inside: Sequence[range]) -> int:
         columns = self.op.window.columns
