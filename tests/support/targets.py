@@ -12,7 +12,8 @@ for _target in all_targets():
 TUNED = tuple(target.name for target in _FIRST_OF_SET.values())
 
 # These have quick tests of their own, with layers that suit their kernels.
-_QUICK = tuple(name for name in TUNED if name not in ("hexagon-v65", "hifi4", "c66x"))
+_TESTED_APART = ("hexagon-v65", "hifi4", "c66x", "aarch64-neon", "armv7-neon", "rv32-vector")
+_QUICK = tuple(name for name in TUNED if name not in _TESTED_APART)
 
 
 def every_set(quick=_QUICK, portable=False):

@@ -74,6 +74,8 @@ def toy(planted="", definitions=""):
             ram_bytes=32,
             symbols=(name,),
             flash_bytes=0,
+            instructions=0,
+            time=None,
             trace=Trace(tensor, (1, 1, 16), (16, 16), None, tensor.dtype),
         )
         for index, (name, tensor) in enumerate([("add", y), ("reverse", z)])

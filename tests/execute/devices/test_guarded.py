@@ -8,13 +8,13 @@ import pytest
 import nnkiln
 from nnkiln.apps.demo import model_path, sample
 from nnkiln.backend.codegen.program import Region
-from nnkiln.execute.devices import DeviceError, open_device, unicorn_core
+from nnkiln.execute.devices import DeviceError, open_device, qemu_riscv, unicorn_core
 from nnkiln.execute.devices.stand_in import StandIn
 from tests.execute.devices.handwritten import EXPECTED, SAMPLE, choosing, naked, toy
 from tests.execute.toolchains.installed import ARM_GCC, runnable
 from tests.support.oracles import tflite_micro
 
-CORES = ["cortex-m4", "cortex-m55", "rv32imc", "aarch64"]
+CORES = ["cortex-m4", "cortex-m55", "rv32imc", "rv32-vector", "aarch64"]
 IN_LAYER = r"(in|during) reverse \(layer 1\)"
 
 STRAYS = {
@@ -63,6 +63,8 @@ def assert_each_is_caught(target, messages, definitions=""):
 @pytest.mark.parametrize("target", CORES)
 def test_misbehaviour_is_stopped_and_placed_and_the_core_carries_on(target, monkeypatch):
     monkeypatch.setattr(unicorn_core, "_GRACE_SECONDS", 0.05)
+    monkeypatch.setattr(qemu_riscv, "_GRACE_SECONDS", 0.5)
+    monkeypatch.setattr(qemu_riscv, "_INSTRUCTIONS_PER_SECOND", 1e9)
     placed = {code: rf"{IN_LAYER}.*\n.*{message}" for code, message in STRAYS.items()}
     assert_each_is_caught(target, placed | FAULTS, DEEP)
 
@@ -128,6 +130,11 @@ FORBIDDEN = {
         "lw a1, 2(a0)": UNALIGNED,
         "sh a1, 17(a0)": UNALIGNED,
     },
+    "rv32-vector": {
+        "li s5, 1": "did not restore s5",
+        "vsetivli zero, 16, e8, m1, ta, ma; addi a0, a0, 17; vle8.v v1, (a0)": "offset 32 of arena",
+        "vsetivli zero, 1, e64, m1, ta, ma; vmv.v.i v1, 0": UNDEFINED,
+    },
     "aarch64": {
         "mov x20, #1": "did not restore x20",
         "movi v9.16b, #1": "did not restore d9",
@@ -167,6 +174,7 @@ LOOPS = {
         "le lr, 1b; pop {lr}"
     ),
     "rv32imc": "lbu a1, 0(a0); 1: mul a2, a1, a1; addi a1, a1, -1; bnez a1, 1b",
+    "rv32-vector": "lbu a1, 0(a0); 1: vsetvli a2, a1, e8, m1, ta, ma; addi a1, a1, -1; bnez a1, 1b",
     "aarch64": "ldrb w1, [x0]; 1: sdot v0.4s, v1.16b, v1.16b; subs w1, w1, #1; b.ne 1b",
 }
 

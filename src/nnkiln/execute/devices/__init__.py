@@ -61,6 +61,10 @@ def _start_core(harness: Harness) -> Core:
         from nnkiln.execute.devices.hexagon import HexagonCore
 
         return HexagonCore(harness)
+    if target.architecture == "riscv32":
+        from nnkiln.execute.devices.qemu_riscv import RiscvCore
+
+        return RiscvCore(harness)
     if target.architecture == "xtensa":
         from nnkiln.execute.devices.xtensa import XtensaCore
 

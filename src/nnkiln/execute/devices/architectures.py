@@ -60,6 +60,17 @@ ARCHITECTURES = {
         initial={"epsr": 1 << 24},
         code_bit=1,
     ),
+    "arm": Architecture(
+        unicorn.UC_ARCH_ARM,
+        unicorn.UC_MODE_ARM,
+        arm_const,
+        "ARM",
+        arguments=("r0", "r1"),
+        link="lr",
+        callee_saved=_numbered("r", range(4, 12)) + _numbered("d", range(8, 16)),
+        block_cost=lambda code: Cost(len(code) // 4),
+        initial={"c1_c0_2": 15 << 20, "fpexc": 1 << 30},  # These enable the vector unit.
+    ),
     "riscv32": Architecture(
         unicorn.UC_ARCH_RISCV,
         unicorn.UC_MODE_RISCV32,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
@@ -14,7 +13,6 @@ from nnkiln.execute.devices.image import Image, build_image
 from nnkiln.execute.devices.monitor import Event, Kind, Monitor
 from nnkiln.execute.devices.monitored import PAGE, MonitoredCore
 from nnkiln.execute.devices.qemu import find_qemu
-from nnkiln.support.errors import InputError
 
 _SPARE_STACK = 64 * 1024
 _READ, _WRITE, _EXECUTE = 1, 2, 4
@@ -35,13 +33,7 @@ class HexagonCore(MonitoredCore):
     stack: range
 
     def __init__(self, harness: Harness) -> None:
-        target = harness.toolchain.target
-        if platform.system() != "Linux":
-            raise InputError(
-                f"running code for {target.name} needs qemu-hexagon, which exists only on Linux",
-                "`nnkiln compile` works here. On Windows, WSL can run the rest.",
-            )
-        qemu = find_qemu(target)
+        qemu = find_qemu(harness.toolchain.target)
         self.image = build_image(
             harness, port_source("monitor.c", "linux.c", "port_hexagon.c", "hexagon_saves.c")
         )

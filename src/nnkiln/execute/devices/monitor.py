@@ -102,6 +102,9 @@ class Monitor:
     def kill(self) -> None:
         self._child.kill()
 
+    def interrupt(self, number: int) -> None:
+        self._child.send_signal(number)
+
     def close(self) -> None:
         self._release()
 

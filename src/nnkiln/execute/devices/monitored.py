@@ -47,7 +47,7 @@ class MonitoredCore(Core):
         self, function: int, arguments: Sequence[int], answer: Callable[[Event], None]
     ) -> Event:
         """Give a call's return or trap, having answered each pause. A hang closes the core."""
-        with Watchdog(self._seconds, self._monitor.kill) as watchdog:
+        with Watchdog(self._seconds, self._stop) as watchdog:
             try:
                 event = self._monitor.call(function, *arguments)
                 while event.kind in (Kind.CALLED_HOST, Kind.STARTED):
@@ -61,6 +61,9 @@ class MonitoredCore(Core):
                     raise StopError("did not finish", [stopped]) from None
                 raise
         return event
+
+    def _stop(self) -> None:
+        self._monitor.kill()
 
     def _serve_host_call(self, event: Event) -> None:
         result = self.serve(unpack(event.payload, self.pointer_bytes))

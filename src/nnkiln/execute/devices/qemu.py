@@ -27,6 +27,11 @@ def find_qemu(target: Target) -> list[str]:
     """Give the start of the command that emulates `target`."""
     assert target.qemu
     name = target.qemu.program
+    if not target.qemu.emulates_board and platform.system() != "Linux":
+        raise InputError(
+            f"running code for {target.name} needs {name}, which exists only on Linux",
+            "`nnkiln compile` works here. On Windows, WSL can run the rest.",
+        )
     if program := locate(name):
         return [program, *target.qemu.options]
     system = platform.system().replace("Darwin", "macOS")

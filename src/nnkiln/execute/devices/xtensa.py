@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import platform
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -18,11 +17,6 @@ _LINKING = ("-nostdlib", "-static", "-Wl,-e,nnkiln_entry", "-Wl,--gc-sections")
 
 class XtensaCore(ProcessCore):
     def find_emulator(self, target: Target) -> list[str]:
-        if platform.system() != "Linux":
-            raise InputError(
-                f"running code for {target.name} needs qemu-xtensa, which exists only on Linux",
-                "`nnkiln compile` works here. On Windows, WSL can run the rest.",
-            )
         return find_qemu(target)
 
     def link(self, harness: Harness) -> Path:

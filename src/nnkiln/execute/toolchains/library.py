@@ -31,7 +31,7 @@ def build_library(name: str, files: Mapping[str, str], toolchain: Toolchain) -> 
             file: _NEUTRAL_ABI + text if file.endswith(".c") else text
             for file, text in files.items()
         }
-    elif toolchain.target.pointer_bytes == 8:
+    elif toolchain.target.pointer_bytes == 8 or toolchain.target.architecture == "arm":
         # Programs under an operating system are position-independent by default.
         toolchain = replace(toolchain, cflags=("-fPIC", *toolchain.cflags))
     objects = toolchain.compile(files)

@@ -25,6 +25,7 @@ Family = Literal["zig", "gcc", "clang"]
 _UNOPTIMIZED = ("-O0", "-Og")
 _GCC = {
     "thumb": ("arm", "arm-none-eabi-gcc"),
+    "arm": ("arm", "arm-linux-gnueabihf-gcc"),
     "riscv32": ("riscv", "riscv64-unknown-elf-gcc"),
     "aarch64": ("aarch64", "aarch64-linux-gnu-gcc"),
     "hexagon": ("hexagon", "hexagon-clang"),
@@ -112,10 +113,12 @@ class Toolchain:
             if not target.bare_metal and target.architecture in (None, _this_architecture()):
                 return [cpu]
             system = "freestanding" if target.bare_metal else _zig_system()
-            return ["-target", f"{target.architecture}-{system}", cpu]
+            environment = "-eabihf" * (target.architecture == "arm")
+            return ["-target", f"{target.architecture}-{system}{environment}", cpu]
         triple = []
         if family == "clang" and target.bare_metal:
-            name = "arm-none-eabi" if arm else f"{target.architecture}-none-elf"
+            eabi = target.architecture in ("thumb", "arm")
+            name = "arm-none-eabi" if eabi else f"{target.architecture}-none-elf"
             triple = [f"--target={name}", "-ffreestanding"]
         elif target.bare_metal and not arm:
             # Such a GCC may have no C library, or be set up for Linux programs.

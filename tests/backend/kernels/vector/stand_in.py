@@ -8,7 +8,7 @@ from nnkiln import targets
 from nnkiln.backend.kernels.isa import vnni
 
 VNNI = "x86-64-vnni"
-TARGETS = ("x86-64-avx2", VNNI, "aarch64")
+TARGETS = ("x86-64-avx2", VNNI, "aarch64", "aarch64-neon", "armv7-neon")
 
 _INSTRUCTION = "return (vec)_mm512_dpbusd_epi32((__m512i)sums, (__m512i)inputs, (__m512i)weights);"
 _STAND_IN = """\

@@ -27,13 +27,23 @@ def test_float_functions_are_accurate_over_the_whole_range(target):
         function, *errors = TRUTH[name]
         with np.errstate(all="ignore"):
             expected = function(x.value.astype(np.float64)).astype(np.float32)
+        if target == "armv7-neon":  # Its vector unit has no subnormal numbers.
+            expected[np.abs(expected) < np.finfo(np.float32).tiny] = 0
         np.testing.assert_allclose(actual, expected, *errors, err_msg=name)
 
 
 @pytest.mark.sweep
 @pytest.mark.parametrize(
     ("target", "dtype"),
-    [*zip(TARGETS * 2, ("int8", "float32", "uint8", "int32", "uint8", "float32"), strict=True)],
+    [
+        *zip(
+            TARGETS[:3] * 2, ("int8", "float32", "uint8", "int32", "uint8", "float32"), strict=True
+        ),
+        *(
+            pytest.param("armv7-neon", dtype, marks=pytest.mark.sweep)
+            for dtype in ("int8", "float32")
+        ),
+    ],
     indirect=["target"],
 )
 def test_every_function_equals_its_oracle(target, dtype):

@@ -6,14 +6,18 @@ import numpy as np
 import pytest
 
 import nnkiln
+from nnkiln.targets import find_target
 from tests.backend.kernels.vector.stand_in import TARGETS, VNNI
-from tests.execute.toolchains.installed import need
+from tests.execute.toolchains.installed import ARM_GCC, need
+from tests.support.builder import Builder
 from tests.support.compiled import assert_close_enough, assert_compiled_agrees, load_built
 from tests.support.draws import KINDS, Draws
+from tests.support.sweeps import quick
 from tests.support.typed_layers import TypedBuilder, oracle_for
 
 STRICT = "-Wall -Wextra -Werror"
 SWEEP = pytest.mark.sweep
+GCC = {"aarch64": "aarch64-linux-gnu-gcc", "arm": ARM_GCC}
 
 
 def network(dtype, channels=(3, 19, 70)):
@@ -64,7 +68,7 @@ def test_every_step_of_a_fused_network_is_tuned_and_agrees(target, dtype):
 )
 def test_gcc_builds_them_silently_and_within_the_stack_bound(target, dtype, level):
     b, outputs = network(dtype)
-    cc = need("aarch64-linux-gnu-gcc" if target == "aarch64" else "gcc")
+    cc = need(GCC.get(find_target(target).architecture, "gcc"))
     flags = f"{STRICT} -std=c99 -pedantic {level}"
     if level != "-O0":
         bound = nnkiln.compile(load_built(b, *outputs), target).program.stack_bytes
@@ -83,7 +87,9 @@ def test_the_real_vnni_instruction_builds():
 
 @SWEEP
 @pytest.mark.parametrize(
-    ("target", "flags"), [*zip(TARGETS, ("-O0", "-O2", "-O2"), strict=True)], indirect=["target"]
+    ("target", "flags"),
+    [*zip(TARGETS, ("-O0", "-O2", "-O2", "-O0", "-Os"), strict=True)],
+    indirect=["target"],
 )
 def test_verify_finds_no_stray_access_and_no_deep_stack(target, flags):
     b, outputs = network("int8", (5, 33, 130))
@@ -110,3 +116,18 @@ def test_tables_and_sums_are_exact_for_every_value(target):
     rows, columns = np.indices(x.shape).astype(np.int8)
     build = assert_compiled_agrees(b, *outputs, target=target, inputs=[rows, columns])
     assert all(step.kernel != "portable" for step in build.program.steps)
+
+
+@pytest.mark.parametrize("target", quick(["aarch64-neon", "armv7-neon"], "armv7-neon"))
+@pytest.mark.parametrize("weights", [[-128, -128, -127, -127], [-128, 0, -128, 0]])
+def test_two_products_never_overflow_their_16_bits(target, weights):
+    b = Builder()
+    x, column = b.input((3, 4), scale=1, zero_point=0), b.input((1, 4, 1, 8), scale=1, zero_point=0)
+    exact = {"bias": 0, "weight_scales": 2**-10, "scale": 1, "zero_point": 0}
+    taps = np.reshape(weights, (1, 4, 1, 1))
+    outputs = (
+        b.dense(x, 5, weights=np.array([weights]), **exact),
+        b.depthwise(column, (4, 1), padding="valid", weights=taps, **exact),
+    )
+    inputs = [np.full(each.shape, -128, np.int8) for each in (x, column)]
+    assert_compiled_agrees(b, *outputs, target=target, inputs=inputs)

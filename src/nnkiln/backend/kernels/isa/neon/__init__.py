@@ -4,6 +4,7 @@ from nnkiln.backend.kernels.vector import InstructionSet, kernels_for
 
 ISA = InstructionSet(
     name="neon",
+    shares=("neon/common.h", "neon/tables.h"),
     vector_bytes=16,
     registers=31,
     depth=4,
