@@ -59,6 +59,10 @@ class Assembler(ABC):
         self._taken += 1
         return name
 
+    @property
+    def registers_left(self) -> int:
+        return len(self.physical) - self._taken
+
     def alias(self, name: str, register: Register) -> Register:
         """Give a register a further name, for another part of the routine."""
         if self._numbers.setdefault(name, self._numbers[register]) != self._numbers[register]:
@@ -91,6 +95,11 @@ class Assembler(ABC):
     def frame(self, nbytes: int) -> None:
         """Reserve stack at `sp`, until the routine returns."""
         self._frame_bytes = nbytes
+
+    def reserve(self, words: int) -> int:
+        """Take some of the stack frame, and give its distance from `sp`."""
+        self._frame_bytes += 4 * words
+        return self._frame_bytes - 4 * words
 
     @contextmanager
     def loop(self, runs: float) -> Iterator[str]:

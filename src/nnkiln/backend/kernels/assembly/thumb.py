@@ -89,14 +89,13 @@ class Thumb(Assembler):
         self.emit("bne", top)
 
     @contextmanager
-    def tested_loop(self) -> Iterator[str]:
-        """A loop that starts at its test, which the caller writes after it. It is not counted."""
+    def skipped_if(self, condition: str) -> Iterator[None]:
+        """Branch over these instructions. They count as run, which they mostly are."""
         self._labels += 1
-        test = self._labels
-        self.emit("b", f"{test}f")
-        with self.loop(0) as label:
-            yield label
-        self._line(f"{test}:")
+        after = self._labels
+        self.emit(f"b{condition}", f"{after}f")
+        yield
+        self._line(f"{after}:")
 
     # Entry and exit.
 

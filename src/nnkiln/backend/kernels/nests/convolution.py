@@ -6,7 +6,8 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, TypeVar
+from itertools import cycle, product
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -32,6 +33,12 @@ class Pixel:
 
 
 Pixels = tuple[Pixel, ...]
+
+
+def extent(pixels: Pixels) -> tuple[int, int]:
+    """The rows of a rectangular tile, and the pixels in each."""
+    rows = pixels[-1].row + 1
+    return rows, len(pixels) // rows
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,10 @@ class TiledConvolution(Kernel[Op]):
     """An instruction set supplies the tile: all output channels of a group, for some pixels."""
 
     shrinks = True
+    rectangular: ClassVar[bool] = False
+    """Whether a tile has the same pixels of every row of the band, and not a run of pixels."""
+    row_table: ClassVar[str] = "window"
+    """The C array from which im2col takes its row pointers."""
     widest: int
     """The most pixels in a tile. A subclass sets it, and may go by its packed weights."""
 
@@ -79,7 +90,7 @@ class TiledConvolution(Kernel[Op]):
         op, image, output = self.op, step.inputs[0], step.output
         self.flat = op.vertical is None
         """Whether it is 1x1, so that a band is one run of pixels."""
-        self._width = output.shape[2]
+        self.width = output.shape[2]
         self.input_stride, self.output_stride = image.strides[2], output.strides[2]
         """Elements from pixel to pixel."""
         if self.flat:
@@ -88,11 +99,11 @@ class TiledConvolution(Kernel[Op]):
                 self.most_rows = 1
             elif nest:
                 self.input_stride, self.output_stride = nest[0].strides
-        elif self._width == 1:
+        elif self.width == 1:
             self.most_rows, self.output_stride = tallest, output.strides[1]
         else:
-            even = output.strides[1] == self._width * output.strides[2]
-            self.most_rows = tallest if even and self._width <= narrow and not small_code else 1
+            even = output.strides[1] == self.width * output.strides[2]
+            self.most_rows = tallest if even and self.width <= narrow and not small_code else 1
 
         channels, height, self.taps, depth = op.weights.shape
         planes = 1 if self.flat else step.planes
@@ -104,11 +115,14 @@ class TiledConvolution(Kernel[Op]):
         ordered = op.weights.transpose(0, 1, 3, 2) if planes > 1 else op.weights
         self.matrix = ordered.reshape(channels, -1)
         """Each channel's weights, by row pointer, then tap, then depth."""
-        self.most_pixels = self._width * min(step.rows, self.most_rows or step.rows)
-        """In a band."""
         self.windows = Windows(
             self.pointers, self.taps, self.tap_stride, self.depth, op.padding, image.dtype
         )
+
+    @property
+    def most_pixels(self) -> int:
+        """In a band."""
+        return self.width * min(self.step.rows, self.most_rows or self.step.rows)
 
     @abstractmethod
     def tile_cost(self, pixels: Pixels) -> Cost: ...
@@ -128,7 +142,7 @@ class TiledConvolution(Kernel[Op]):
         """This holds for a tile that has read all its pixels before it writes any."""
         if not self.flat or self.op.groups > 1:
             return None
-        before_last = sum(self.tile_sizes(rows * self._width)[:-1])
+        before_last = sum(self.tile_sizes(rows * self.width)[:-1])
         growth = max(self.output_stride - self.input_stride, 0)
         return before_last * growth * self.step.output.dtype.itemsize
 
@@ -138,16 +152,17 @@ class TiledConvolution(Kernel[Op]):
 
     def _stretches(self, rows: int) -> list[_Stretch]:
         columns = self.op.window.columns
-        count, width = rows * self._width, self.step.inputs[0].shape[2]
-        if self.flat or rows == 1:
+        count, width = rows * self.width, self.step.inputs[0].shape[2]
+        if self.flat or rows == 1 or self.rectangular:
+            rows, count = (1, count) if self.flat else (rows, self.width)
             runs = tile_runs(columns, count if self.flat else width, self.tile_sizes(count))
-            places = [(0, run, [(0, x) for x in range(run.pixels)]) for run in runs]
+            places = [(0, run, list(product(range(rows), range(run.pixels)))) for run in runs]
         else:
-            singles = tile_runs(columns, width, [1] * self._width)
+            singles = tile_runs(columns, width, [1] * self.width)
             inside = [run.inside[0] for run in singles for _ in range(run.count)]
             places, pixel = [], 0
             for size in self.tile_sizes(count):
-                spots = [divmod(index, self._width) for index in range(pixel, pixel + size)]
+                spots = [divmod(index, self.width) for index in range(pixel, pixel + size)]
                 row, first = spots[0]
                 run = TileRun(first, 1, tuple(inside[x] for _, x in spots))
                 places.append((row, run, [(y - row, x - first) for y, x in spots]))
@@ -155,7 +170,7 @@ class TiledConvolution(Kernel[Op]):
 
         stretches, apart = [], columns.stride * self.input_stride
         for row, run, spots in places:
-            pairs = zip(spots, run.inside, strict=True)
+            pairs = zip(spots, cycle(run.inside), strict=False)
             pixels = tuple(Pixel(y, x * apart, taps) for (y, x), taps in pairs)
             stretches.append(_Stretch(row, run, pixels))
         return stretches
@@ -170,7 +185,7 @@ class TiledConvolution(Kernel[Op]):
             (group, self.depth),
             -columns.before * self.input_stride,
         )
-        window = linear("window", stretch.row * self.pointers)
+        window = linear(self.row_table, stretch.row * self.pointers)
         source = linear("input", *offset) if self.flat else f"{window}, {linear(*offset)}"
         below, channels = stretch.row * self.step.output.strides[1], len(op.weights) // op.groups
         output = linear("output", below, column(self.output_stride), (group, channels))

@@ -29,6 +29,8 @@ class Call:
     panel: int = 0
     output: int = 0
     """Where it starts in each, in elements."""
+    streamed: bool = True
+    """Whether the routine marks its reads of the weights. If not, it reads each from flash once."""
 
 
 class MatrixProduct(TiledConvolution[Op]):
@@ -41,6 +43,10 @@ class MatrixProduct(TiledConvolution[Op]):
     @abstractmethod
     def calls(self, pixels: Pixels) -> Sequence[Call]:
         """The tiles that together compute all of a group's channels."""
+
+    def transform(self, pixels: Pixels) -> Routine | None:
+        """What works on the panel in place, before the tiles do."""
+        return None
 
     def further_arguments(self, unit: Unit) -> list[str]:
         """What every tile takes after the output."""
@@ -61,11 +67,15 @@ class MatrixProduct(TiledConvolution[Op]):
 
     def tile_cost(self, pixels: Pixels) -> Cost:
         im2col, calls = self.plan(pixels)
-        return total(each.cost for each in (im2col, *(call.routine for call in calls)) if each)
+        routines = (im2col, self.transform(pixels), *(call.routine for call in calls))
+        once = sum(call.weights[0].nbytes for call in calls if not call.streamed)
+        return total(each.cost for each in routines if each) + Cost(flash_reads=once)
 
     def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
         im2col, calls = self.plan(pixels)
         lines = [f"{im2col.add_to(unit)}({site.source}, scratch);"] if im2col else []
+        if transform := self.transform(pixels):
+            lines.append(f"{transform.add_to(unit)}(scratch);")
         for call in calls:
             arguments = [
                 linear("scratch" if im2col else site.source, call.panel),

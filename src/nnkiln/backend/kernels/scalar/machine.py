@@ -47,14 +47,9 @@ class Machine(Assembler):
         """Bring an accumulator where any operation can use it."""
         return register
 
-    def reserve(self, words: int) -> int:
-        """Take some of the stack frame, and give its distance from `sp`."""
-        self._frame_bytes += 4 * words
-        return self._frame_bytes - 4 * words
-
     def cell(self, name: str) -> Cell:
         """Make these last, since they take whatever registers are left."""
-        if self._taken < len(self.physical):
+        if self.registers_left:
             return Cell(self, self.register(name))
         return Cell(self, None, self.reserve(1))
 

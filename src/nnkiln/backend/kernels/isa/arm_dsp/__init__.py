@@ -3,17 +3,17 @@
 from nnkiln.backend.kernels.assembly import assembler
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.isa.arm_dsp.convolution import Convolution
-from nnkiln.backend.kernels.isa.arm_dsp.dense import Dense
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise_3x3 import Depthwise3x3
 from nnkiln.backend.kernels.isa.arm_dsp.elementwise import Add, Copy, Lookup, Multiply, Prelu
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import AveragePool, Depthwise, MaxPool
 from nnkiln.backend.kernels.isa.arm_dsp.recurrent import Lstm, Svdf
 from nnkiln.backend.kernels.isa.arm_dsp.reductions import ReduceMax, Sum
+from nnkiln.backend.kernels.isa.arm_dsp.winograd import Winograd
 from nnkiln.backend.lowering.core import CoreOperator
 
 KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Convolution,
-    Dense,
+    Winograd,
     Depthwise3x3,
     Depthwise,
     AveragePool,

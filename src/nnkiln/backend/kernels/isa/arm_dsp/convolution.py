@@ -1,73 +1,239 @@
-"""Convolutions and dense layers: gather a few pixels, then multiply them by all the weights."""
+"""Convolutions and dense layers: pack some pixels, then multiply them by all the weights."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cache, partial
+from itertools import groupby
 
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.arm_dsp.elements import element_of
-from nnkiln.backend.kernels.isa.arm_dsp.panel import PanelLayout, gather_routine
-from nnkiln.backend.kernels.isa.arm_dsp.tile import MAIN_GROUPS, tile_routine
-from nnkiln.backend.kernels.isa.arm_dsp.weights import WIDEST, pack_weights
-from nnkiln.backend.kernels.nests.convolution import Pixels, Site, TiledConvolution
-from nnkiln.backend.kernels.syntax import linear
+from nnkiln.backend.kernels.isa.arm_dsp.panel import Panel, panel_routine
+from nnkiln.backend.kernels.isa.arm_dsp.products import Shape
+from nnkiln.backend.kernels.isa.arm_dsp.tile import (
+    Sweep,
+    Tile,
+    most_stack,
+    table_argument,
+    tile_routine,
+)
+from nnkiln.backend.kernels.isa.arm_dsp.tuning import Tuning, tuning_for
+from nnkiln.backend.kernels.isa.arm_dsp.weights import Weights, choose_weights
+from nnkiln.backend.kernels.nests.convolution import Pixels, extent
+from nnkiln.backend.kernels.nests.loops import tile_sizes
+from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.targets import Target
 
-_TAIL_GROUPS = 6
-_NARROW = 5
-"""In rows of up to this many pixels, tiles may span rows. Each tile then has its own gather."""
+_MOST_COLUMNS = 63
+"""A load can then move its pointer on by a whole line."""
+_DENSE_PAIRS = 3
 
 
-class Convolution(TiledConvolution[core.Convolution]):
+@dataclass(frozen=True)
+class Variant:
+    pixels: int
+    """In a tile, if the weights' format leaves registers for so many."""
+    tiles: int = 1
+    """The most in a panel."""
+    pairs: int = 1
+    """Of channels, in a tile of one pixel."""
+
+
+class Convolution(MatrixProduct[core.Convolution]):
     name = "arm-dsp conv"
     operator = core.Convolution
     applies_table = True
+    rectangular = True
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code, WIDEST, _NARROW)
-        self._layout = PanelLayout(
-            rows=self.pointers,
-            taps=self.taps,
-            tap_stride=self.tap_stride,
-            depth=self.depth,
-            padding=self.op.padding,
-            small_code=small_code,
-            element=element_of(self.op.dtype),
+    @classmethod
+    def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], Convolution]]:
+        assert isinstance(step.op, core.Convolution)
+        make = partial(cls, step, target, weights=cache(partial(choose_weights, step.op)))
+        if step.rows * step.output.shape[2] == 1:
+            yield partial(make, False, Variant(1, pairs=_DENSE_PAIRS))
+            yield partial(make, True, Variant(1))
+            return
+        for pixels in (4, 3):
+            for tiles in (1, 4, _MOST_COLUMNS):
+                yield partial(make, False, Variant(pixels, tiles))
+        yield partial(make, True, Variant(3))
+
+    def __init__(
+        self,
+        step: core.Step,
+        target: Target,
+        small_code: bool,
+        variant: Variant,
+        weights: Callable[[bool], Weights],
+    ) -> None:
+        super().__init__(step, target, small_code, variant.pixels, 0)
+        self._element, self._weights = element_of(self.op.dtype), weights(small_code)
+        self._tuning = Tuning.small() if small_code else tuning_for(target)
+        self._find_columns()
+        self._shape = self._choose_shape(variant)
+        self._size_panel(variant.tiles)
+        self._in_place = bool(self._shape.widens)
+        if self._in_place:
+            self.name = "arm-dsp dense"
+        self.scratch_bytes = self.scratch_for(step.rows)
+        self.stack_bytes = most_stack(len(self._weights.header))
+
+    def _find_columns(self) -> None:
+        """Where windows share no input and meet no padding, all their taps make one column."""
+        axis, nbytes = self.op.window.columns, self._element.nbytes
+        self._stride, self._dilation = axis.stride, axis.dilation
+        self._taps: int = self.taps
+        depth, step = self.depth, self.input_stride
+        apart = self.width == 1 or axis.stride >= self.taps
+        if apart and not axis.padded and (self.taps == 1 or self.tap_stride == depth):
+            depth, step = depth * self.taps, step * axis.stride
+            self._stride = self._taps = 1
+        self._column = Panel(self._element, self.pointers, depth, step * nbytes, self.op.padding)
+        self._column = replace(self._column, small_code=self.small_code)
+        # Taps that read the same columns, a pixel apart, go together.
+        self._tap_order = sorted(range(self._taps), key=lambda t: t * axis.dilation % self._stride)
+
+    def _choose_shape(self, variant: Variant) -> Shape:
+        form, lines = self._weights.format, len(self._column.order()) // 2
+        lines += lines * self._taps % form.slots
+        taps = tuple(4 * tap * self._dilation for tap in self._tap_order)
+        base = self._tuning.shape(form, long=self._weights.long, lines=lines, taps=taps)
+        if variant.pixels == 1 and self.flat and self._element.nbytes == 1 and self.depth % 4 == 0:
+            base = replace(base, widens=f"{self._element.sign}xtb16", line_step=2)
+        shapes = (
+            replace(base, pixels=pixels, pairs=pairs)
+            for pixels in range(variant.pixels, 0, -1)
+            for pairs in range(variant.pairs, 0, -1)
         )
-        order = self._layout.order()
-        self._packed = pack_weights(self.op, self.matrix, order, self.output_stride, small_code)
-        self.widest = self._packed.widest
-        self._main = max(self.tile_sizes(self.most_pixels))
-        self._gathers: dict[Pixels, Routine] = {}
-        self._tiles: dict[int, Routine] = {}
-        self.scratch_bytes = 4 * self._packed.slots * min(self.most_pixels, self.widest)
-        self.stack_bytes = self._tile(self.widest).stack_bytes
+        shape = next(shape for shape in shapes if shape.fits)
+        if variant.pixels == 4 > shape.pixels:
+            raise Declined("its weights leave registers for fewer pixels")
+        return shape
 
-    def _gather(self, pixels: Pixels) -> Routine:
-        if pixels not in self._gathers:
-            self._gathers[pixels] = gather_routine(self._layout, pixels)
-        return self._gathers[pixels]
+    def _columns(self, pixels: int) -> int:
+        return (pixels - 1) * self._stride + (self._taps - 1) * self._dilation + 1
 
-    def _tile(self, pixels: int) -> Routine:
-        if pixels not in self._tiles:
-            groups = MAIN_GROUPS if pixels >= self._main else _TAIL_GROUPS
-            self._tiles[pixels] = tile_routine(
-                self._packed, pixels, groups, self.step.table is not None
-            )
-        return self._tiles[pixels]
+    def _size_panel(self, tiles: int) -> None:
+        """A panel is part of a row, or some whole rows. The rows of a 1x1 layer are one."""
+        each, rows = self._shape.pixels, self.step.rows
+        if not self.flat and self.width == 1:
+            tiles = max(min(tiles, _MOST_COLUMNS // (each * self._columns(1))), 1)
+            self.widest = self.most_rows = each * tiles
+            return
+        pixels = self.most_pixels if self.flat else self.width
+        room = (_MOST_COLUMNS - self._columns(1)) // self._stride + 1
+        fitting = max(min(tiles, room // each), 1)
+        panels = -(-pixels // (each * fitting))
+        self.widest = each * (fitting if self.flat else -(-pixels // (each * panels)))
+        if not self.flat:
+            whole = min(tiles * each // pixels, _MOST_COLUMNS // self._columns(pixels), rows)
+            self.most_rows = max(whole, 1)
 
-    def tile_cost(self, pixels: Pixels) -> Cost:
-        return self._gather(pixels).cost + self._tile(len(pixels)).cost
+    def tile_sizes(self, pixels: int) -> list[int]:
+        sizes = tile_sizes(pixels, self.widest)
+        if len(sizes) > 1 and sizes[-2] < self.widest > self._shape.pixels:
+            # One pixel too many: only the last tile is split.
+            each = self._shape.pixels
+            sizes[-2:] = self.widest - each, each + 1
+        return sizes
 
-    def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
-        streams, output = self._packed.streams, site.output
-        weights = linear(unit.constant("weights", streams), (site.group, streams.shape[1]))
-        if self.step.table is not None:
-            output += f", {unit.constant('table', np.roll(self.step.table, 128))} + 128"
-        return [
-            f"{self._gather(pixels).add_to(unit)}({site.source}, scratch);",
-            f"{self._tile(len(pixels)).add_to(unit)}(scratch, {weights}, {output});",
+    def scratch_for(self, rows: int) -> int:
+        if self._in_place:
+            return 0
+        if self.flat:
+            columns = min(rows * self.width, self.widest)
+        else:
+            columns = min(rows, self.most_rows or 1) * self._columns(min(self.width, self.widest))
+        return 4 * self._shape.lines * columns
+
+    def overlap_offset(self, rows: int) -> int | None:
+        return None if self._in_place else super().overlap_offset(rows)
+
+    def im2col(self, pixels: Pixels) -> Routine | None:
+        if self._in_place:
+            return None
+        rows, count = extent(pixels)
+        read = [
+            x * self._stride + tap * self._dilation
+            for x, pixel in enumerate(pixels[:count])
+            for tap in (pixel.inside if self._taps == self.taps else (0,))
         ]
+        columns = self._columns(count)
+        inside = range(min(read), max(read) + 1) if read else range(0)
+        panel = replace(self._column, columns=columns, inside=inside, strips=rows)
+        return panel_routine(replace(panel, line_step=4 * rows * columns))
+
+    def calls(self, pixels: Pixels) -> list[Call]:
+        rows, count = extent(pixels)
+        columns, nbytes = self._columns(count), self._element.nbytes
+        shape = replace(self._shape, pixel_step=4 * self._stride)
+        if not self._in_place:
+            shape = replace(shape, line_step=4 * rows * columns)
+        sweeps: tuple[Sweep, ...] = (
+            Sweep(rows, 4 * columns, self.step.output.strides[1] * nbytes),
+        )
+        if self.width == 1 and not self.flat:
+            shape, sweeps, count = replace(shape, pixel_step=4 * columns), (), rows
+
+        calls, first, stride = list[Call](), 0, self.output_stride * nbytes
+        for size, run in groupby(tile_sizes(count, shape.pixels)):
+            tiles = len(list(run))
+            along = Sweep(tiles, size * shape.pixel_step, size * stride)
+            # What runs seldom is not worth unrolling.
+            hot = 4 * tiles * size >= min(self.widest, self.most_pixels, self._row_pixels)
+            sized = replace(shape if hot else self._tuning.cold(shape), pixels=size)
+            for call in self._channel_calls(sized, (*sweeps, along)):
+                output = call.output + first * self.output_stride
+                calls.append(replace(call, panel=first * shape.pixel_step // 4, output=output))
+            first += tiles * size
+        return calls
+
+    @property
+    def _row_pixels(self) -> int:
+        return self.most_pixels if self.flat or self.width == 1 else self.width
+
+    def _channel_calls(self, shape: Shape, sweeps: tuple[Sweep, ...]) -> Iterator[Call]:
+        """Whole blocks of channels, then the rest a pair at a time."""
+        weights, count = self._weights, len(self.matrix) // self.op.groups
+        whole = count - count % (2 * shape.pairs) if shape.pairs > 1 else count
+        rest = replace(self._tuning.cold(shape), pairs=1)
+        for part, first, stop in ((shape, 0, whole), (rest, whole, count)):
+            if first == stop:
+                continue
+            tile = Tile(
+                part,
+                stop - first,
+                self._element,
+                self.output_stride * self._element.nbytes,
+                (weights.lanes[0].code, weights.lanes[1].code),
+                weights.uniform,
+                sweeps,
+                tabled=self.step.table is not None,
+                shared=self.small_code,
+                cached=self._tuning.cached_bytes,
+            )
+            routine, sizes = tile_routine(tile)
+            pairs = range(first // 2, (stop + 1) // 2)
+            streams = weights.streams(self.matrix, self._order, pairs, part.pairs, sizes)
+            yield Call(routine, streams, output=first, streamed=tile.rereads)
+
+    def _order(self) -> list[int]:
+        """For each half of each slot, the column of the matrix that it holds, or -1."""
+        column = self._column
+        places = [
+            -1 if each is None else each[0] * self._taps * column.depth + each[1]
+            for each in column.order()
+        ]
+        lines = np.pad(places, (0, 2 * self._shape.lines - len(places)), constant_values=-1)
+        lines, taps = lines.reshape(-1, 1, 2), np.array(self._tap_order)[:, None]
+        order: list[int] = np.where(lines < 0, -1, lines + taps * column.depth).ravel().tolist()
+        return order
+
+    def further_arguments(self, unit: Unit) -> list[str]:
+        return table_argument(unit, self.step.table)

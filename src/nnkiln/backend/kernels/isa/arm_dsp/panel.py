@@ -1,213 +1,214 @@
-"""Gather a tile's input pixels into a panel of 16-bit values, in the order that a tile reads them.
+"""Pack the input into a panel of 16-bit values, a column of the image at a time.
 
-A panel is a row of slots. A slot has one word for each pixel, holding two of its input values.
+A line of the panel has a word for each column, which holds two of that column's values. The pixels
+of a tile and their taps all find their words along the same line. So a value is packed once for
+each output row, however many windows hold it.
 """
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from itertools import groupby
+from functools import lru_cache
 
-from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.isa.arm_dsp.elements import Element
-from nnkiln.backend.kernels.nests.convolution import Pixel
+from nnkiln.backend.kernels.isa.arm_dsp.pointers import Cell, Pointer, stepping
 
-_MOST_UNROLLED_VALUES = 80
+_AT_ONCE = 4
 
 
 @dataclass(frozen=True)
-class PanelLayout:
-    """Where the values of one pixel's window lie, and where they go."""
+class Panel:
+    """Distances are in bytes."""
 
-    rows: int
-    """Row pointers for each pixel; 0 if the routine is handed the pixels' address itself."""
-    taps: int
-    tap_stride: int
-    depth: int
-    padding: int
-    small_code: bool
     element: Element
-
-    def source(self, value: int) -> int:
-        """The distance of a row's `value`-th value from its first."""
-        tap, channel = divmod(value, self.depth)
-        return tap * self.tap_stride + channel
-
-    @cached_property
-    def split(self) -> tuple[list[int], list[int]]:
-        """A row's values: the first of each four that are adjacent, and those left over."""
-        length = self.taps * self.depth
-        run = length if self.tap_stride == self.depth else self.depth
-        words = [v for start in range(0, length, run) for v in range(start, start + run - 3, 4)]
-        ends = range(run, length + 1, run)
-        return words, [value for end in ends for value in range(end - run % 4, end)]
+    rows: int
+    """Row pointers for each output row; 0 if the routine is handed the pixels' address itself."""
+    depth: int
+    source_step: int
+    padding: int
+    columns: int = 1
+    """For each output row."""
+    inside: range = range(1)
+    """The columns that lie inside the input."""
+    line_step: int = 4
+    strips: int = 1
+    """Output rows, whose columns follow one another along each line."""
+    column_step: int = 4
+    row_step: int | None = None
+    """If given, rows share lines, this far apart. Otherwise each row has lines of its own."""
+    start: int = 0
+    """Of the first column, within its line."""
+    small_code: bool = False
 
     @property
-    def rows_together(self) -> int:
-        """Rows whose left-over values share slots, which saves multiplying by padding."""
-        small = self.rows * self.taps * self.depth <= _MOST_UNROLLED_VALUES
-        return (
-            self.rows
-            if self.rows and len(self.split[1]) % 2 and small and not self.small_code
-            else 1
-        )
+    def words(self) -> int:
+        """Whole words of the input, in a column of one row."""
+        return self.depth * self.element.nbytes // 4
 
-    def order(self) -> list[int]:
-        """For each half of each slot, the index of its value in the window, or -1 if unused."""
-        words, singles = self.split
-        length, order = self.taps * self.depth, []
-        for first in range(0, max(self.rows, 1), self.rows_together):
-            starts = [row * length for row in range(first, first + self.rows_together)]
-            four = self.element.order
-            order += [start + word + n for start in starts for word in words for n in four]
-            order += [start + single for start in starts for single in singles]
-            order += [-1] * (len(order) % 2)
-        return order
+    @property
+    def singles(self) -> range:
+        """The channels that are left over. Those of all rows share the last lines."""
+        return range(self.words * 4 // self.element.nbytes, self.depth)
+
+    def order(self) -> list[tuple[int, int] | None]:
+        """The row and the channel in each half of each line."""
+        rows, within = range(max(self.rows, 1)), self.element.order[: 4 // self.element.nbytes]
+        firsts = range(0, self.singles.start, len(within))
+        whole = [(row, first + n) for row in rows for first in firsts for n in within]
+        singles = [(row, channel) for row in rows for channel in self.singles]
+        return [*whole, *singles, *[None] * (len(singles) % 2)]
 
 
-def gather_routine(layout: PanelLayout, pixels: tuple[Pixel, ...]) -> Routine:
-    return _Gather(layout, pixels).routine()
+@lru_cache(maxsize=512)
+def panel_routine(panel: Panel) -> Routine:
+    return _Writer(panel).routine()
 
 
-class _Gather:
-    def __init__(self, layout: PanelLayout, pixels: tuple[Pixel, ...]) -> None:
-        self.layout, self.pixels = layout, pixels
-        self.slot_bytes = 4 * len(pixels)
-        self.element, kind = layout.element, layout.element.c_type
-        if layout.rows:
-            self.asm = Thumb(f"const {kind} *const *window", "int32_t offset", "int32_t *panel")
-        else:
-            self.asm = Thumb(f"const {kind} *source", "int32_t *panel")
-        self.panel = self.asm.arguments[-1]
-        self.even = self.asm.registers("even", len(pixels))
-        self.odd = self.asm.registers("odd", len(pixels))
-        rows = pixels[-1].row + 1
-        self.sources = self.asm.registers("source", rows) if layout.rows else self.asm.arguments[:1]
-        self.words_left = self.asm.register("words_left")
-        self.moved = [0] * rows
-        """How many bytes each source pointer has moved along its row."""
+class _Writer:
+    def __init__(self, panel: Panel) -> None:
+        self.panel, kind = panel, panel.element.c_type
+        inputs = [f"const {kind} *const *window", "int32_t offset"]
+        asm = self.asm = Thumb(*inputs if panel.rows else [f"const {kind} *source"], "void *panel")
+        self.rows = max(panel.rows, 1)
+        self.window = Pointer(asm, asm.arguments[0])
+        self.to = Pointer(asm, asm.arguments[-1], -panel.start)
+        self.source = Pointer(asm, asm.register("source")) if panel.rows else self.window
+        self.values = asm.registers("value", 1 if panel.small_code else _AT_ONCE)
+        self.spare = asm.register("spare")
+        self.counters: dict[str, Cell] = {}
+        self.word_step = panel.line_step * 2 // panel.element.nbytes
+        """From one word of the input to the next."""
+        self.row_step = panel.row_step or panel.words * self.word_step
+
+    def _loop(
+        self, name: str, count: int, steps: dict[Pointer, int], body: Callable[[], None]
+    ) -> None:
+        if count > 1 and name not in self.counters:
+            self.counters[name] = Cell.make(self.asm, f"{name}_left")
+        if count:
+            counter = self.counters.get(name) or Cell(self.asm, None)
+            with stepping(count, counter, self.spare, steps):
+                body()
 
     def routine(self) -> Routine:
-        layout, asm = self.layout, self.asm
-        if layout.rows:
-            rounds = layout.rows // layout.rows_together
-            asm.repeat(rounds, 1, asm.register("rows_left"), self._rows)
+        panel, asm = self.panel, self.asm
+        if panel.singles:
+            self.half_step = asm.register("half_step")
+        if panel.rows and panel.element.nbytes > 1:
+            asm.lsl("offset", "offset", 1)
+        steps = {self.to: panel.columns * panel.column_step, self.window: 4 * panel.rows}
+        self._loop("strips", panel.strips, steps, self._strip)
+        size = f"{panel.strips * panel.columns} columns of {self.rows} x {panel.depth} input values"
+        edge = ", padding the edge" * (len(panel.inside) < panel.columns)
+        return asm.finish("im2col", f"Widen {size} into the panel{edge}.")
+
+    def _strip(self) -> None:
+        panel = self.panel
+        if panel.inside and panel.words:
+            self._each_row({self.to: self.row_step}, self._words)
+        if panel.inside and panel.singles:
+            self.to.seek(self._first_single)
+            self.asm.set(self.half_step, 2)
+            self._each_row({self.to: 0}, self._singles)
+            whole, half = divmod(self.rows * len(panel.singles), 2)
+            self.to.position += whole * panel.line_step + 2 * half
+        if len(panel.inside) < panel.columns:
+            self._pad()
+
+    @property
+    def _first_single(self) -> int:
+        return self.rows * self.row_step + self.panel.inside.start * self.panel.column_step
+
+    def _each_row(self, steps: dict[Pointer, int], body: Callable[[], None]) -> None:
+        def row() -> None:
+            self.window.access("ldr", self.source.register, 0)
+            self.asm.add(self.source.register, "offset")
+            self.source.position = 0
+            body()
+
+        if self.panel.rows:
+            self._loop("rows", self.rows, steps | {self.window: 4}, row)
         else:
-            self._rows()
-        values = max(layout.rows, 1) * layout.taps * layout.depth
-        edge = any(len(pixel.inside) < layout.taps for pixel in self.pixels)
-        summary = f"Widen {len(self.pixels)} x {values} input values into the panel"
-        return asm.finish("gather", summary + (", padding the edge." if edge else "."))
+            body()
 
-    def _rows(self) -> None:
-        words, singles = self.layout.split
-        together = self.layout.rows_together
-        for row in range(together):
-            self._point()
-            # The slots for single values follow the words of all these rows.
-            ahead = (together - row) * len(words) * 2 * self.slot_bytes
-            for position, value in enumerate(singles, start=row * len(singles)):
-                slot, half = divmod(position, 2)
-                self._singles(
-                    value, ahead + slot * self.slot_bytes + 2 * half, range(len(self.pixels))
-                )
-            self._words()
-        self.asm.offset(self.panel, (together * len(singles) + 1) // 2 * self.slot_bytes)
+    def _run(
+        self, count: int, steps: dict[Pointer, int], body: Callable[[Sequence[int]], None]
+    ) -> None:
+        """The innermost loop. `body` takes the numbers of a few items, one for each register."""
+        at_once = len(self.values)
+        each = at_once * (1 if self.panel.small_code else 2)
 
-    def _point(self) -> None:
-        if not self.layout.rows:
-            return
-        window, offset, _ = self.asm.arguments
-        for row in reversed(range(1, len(self.sources))):
-            self.asm.access("ldr", self.sources[row], window, 4 * row * self.layout.rows)
-        self.asm.stream("ldr", self.sources[0], window, 4)
-        for source in self.sources:
-            self.asm.add(
-                source, *[source, offset, "lsl #1"] if self.element.nbytes > 1 else [offset]
-            )
-        self.moved = [0] * len(self.sources)
+        def items(first: int, stop: int) -> None:
+            for start in range(first, stop, at_once):
+                body(range(start, min(start + at_once, stop)))
 
-    def _inside(self, pixel: Pixel, value: int) -> bool:
-        return value // self.layout.depth in pixel.inside
-
-    def _distance(self, pixel: Pixel, value: int) -> int:
-        elements = pixel.distance + self.layout.source(value)
-        return elements * self.element.nbytes - self.moved[pixel.row]
-
-    def _singles(self, value: int, ahead: int, indices: range | list[int]) -> None:
-        """Move one value of some pixels to the halfwords that start `ahead` in the panel."""
-        for index in indices:
-            pixel, register = self.pixels[index], self.even[index]
-            if self._inside(pixel, value):
-                source = self.sources[pixel.row]
-                self.asm.access(self.element.load, register, source, self._distance(pixel, value))
-            else:
-                self.asm.set(register, self.layout.padding)
-        for index in indices:
-            self.asm.access("strh", self.even[index], self.panel, ahead + 4 * index)
+        rounds = count // each if count >= 2 * each else 0
+        steps = {pointer: step * each for pointer, step in steps.items()}
+        self._loop("items", rounds, steps, lambda: items(0, each))
+        items(rounds * each, count)
 
     def _words(self) -> None:
-        def kind(numbered: tuple[int, int]) -> tuple[object, ...]:
-            number, word = numbered
-            inside = [[self._inside(p, word + byte) for byte in range(4)] for p in self.pixels]
-            straddles = any(len(set(flags)) > 1 for flags in inside)
-            return inside, self.layout.source(word) - 4 * number, word if straddles else None
+        panel, asm = self.panel, self.asm
+        across = (len(panel.inside), panel.source_step, panel.column_step)
+        down = (panel.words, 4, self.word_step)
+        outer, inner = (down, across) if across[0] > 2 or across[0] >= down[0] else (across, down)
+        source, to = (panel.inside.start * step for step in across[1:])
 
-        for _, group in groupby(enumerate(self.layout.split[0]), key=kind):
-            run = [word for _, word in group]
-            self._run(run[0], len(run))
+        def widen(items: Sequence[int]) -> None:
+            pairs = list(zip(items, self.values, strict=False))
+            for item, value in pairs:
+                self.source.access("ldr", value, source + item * inner[1])
+            for item, value in pairs:
+                place = to + item * inner[2]
+                if panel.element.nbytes == 1:
+                    asm.emit(f"{panel.element.sign}xtb16", self.spare, value)
+                    self.to.access("str", self.spare, place)
+                    asm.emit(f"{panel.element.sign}xtb16", value, value, "ror #8")
+                    place += panel.line_step
+                self.to.access("str", value, place)
 
-    def _run(self, first: int, count: int) -> None:
-        """Widen adjacent words that every pixel finds alike: inside the input, or not."""
-        asm, element = self.asm, self.element
-        whole = {
-            index: pixel
-            for index, pixel in enumerate(self.pixels)
-            if self._inside(pixel, first) and self._inside(pixel, first + 3)
-        }
-        for index in range(len(self.pixels)):
-            if index not in whole:
-                asm.set(self.even[index], both_halves(self.layout.padding))
-                asm.mov(self.odd[index], self.even[index])
-
-        # The leftmost pixel of each row is loaded last, and moves the row's pointer on.
-        leftmost = (
-            {pixel.row: index for index, pixel in reversed(whole.items())} if count > 1 else {}
+        self._loop(
+            "words",
+            outer[0],
+            {self.source: outer[1], self.to: outer[2]},
+            lambda: self._run(inner[0], {self.source: inner[1], self.to: inner[2]}, widen),
         )
-        for row, index in leftmost.items():
-            distance = self._distance(whole[index], first)
-            asm.offset(self.sources[row], distance)
-            self.moved[row] += distance
 
-        def widen() -> None:
-            for index, pixel in reversed(whole.items()):
-                source: Register = self.sources[pixel.row]
-                distance, word = self._distance(pixel, first), self.odd[index]
-                if element.nbytes > 1:
-                    asm.access("ldr", word, source, distance + 4)
-                    word = self.even[index]
-                if leftmost.get(pixel.row) == index:
-                    asm.stream("ldr", word, source, 4 * element.nbytes)
-                else:
-                    asm.access("ldr", word, source, distance)
-            for index in whole if element.nbytes == 1 else ():
-                asm.emit(f"{element.sign}xtb16", self.even[index], self.odd[index])
-                asm.emit(f"{element.sign}xtb16", self.odd[index], self.odd[index], "ror #8")
-            asm.store_words(self.panel, self.even + self.odd)
+    def _singles(self) -> None:
+        panel, asm, nbytes = self.panel, self.asm, self.panel.element.nbytes
+        source = panel.inside.start * panel.source_step + panel.singles.start * nbytes
 
-        asm.repeat(count, 1 if self.layout.small_code else 4, self.words_left, widen)
-        for row in leftmost:
-            self.moved[row] += 4 * count * element.nbytes
+        def move(items: Sequence[int]) -> None:
+            pairs = list(zip(items, self.values, strict=False))
+            for item, value in pairs:
+                self.source.access(panel.element.load, value, source + item * panel.source_step)
+            for item, value in pairs:
+                self.to.access("strh", value, self._first_single + item * panel.column_step)
 
-        # A word that straddles the edge was stored as padding. Mend the part that is inside.
-        for byte in range(4):
-            partial = [
-                index
-                for index, pixel in enumerate(self.pixels)
-                if index not in whole and self._inside(pixel, first + byte)
-            ]
-            slot, half = divmod(element.order.index(byte), 2)
-            self._singles(first + byte, (slot - 2) * self.slot_bytes + 2 * half, partial)
+        def channel() -> None:
+            steps = {self.source: panel.source_step, self.to: panel.column_step}
+            self._run(len(panel.inside), steps, move)
+            asm.comment("On to the high halves of this line, or the low halves of the next.")
+            asm.add(self.to.register, self.half_step)
+            asm.set(self.spare, panel.line_step)
+            asm.sub(self.half_step, self.spare, self.half_step)
+
+        self.source.seek(source)
+        self._loop("words", len(panel.singles), {self.source: nbytes, self.to: 0}, channel)
+
+    def _pad(self) -> None:
+        panel, value = self.panel, self.values[0]
+        sharing = self.rows if panel.row_step else 1
+        outside = [column for column in range(panel.columns) if column not in panel.inside]
+
+        def line() -> None:
+            for column in outside:
+                for row in range(sharing):
+                    self.to.access("str", value, column * panel.column_step + row * self.row_step)
+
+        self.asm.set(value, both_halves(panel.padding))
+        self.to.seek(0)
+        self._loop("words", len(panel.order()) // 2 // sharing, {self.to: panel.line_step}, line)

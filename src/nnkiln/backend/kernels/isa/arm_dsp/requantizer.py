@@ -104,6 +104,27 @@ def emit_program(
                 asm.emit(mnemonic, *({**names, "x": value}.get(o, o) for o in operands))
 
 
+@dataclass(frozen=True)
+class Code:
+    """A requantizer without its constants, which is all that a routine depends on."""
+
+    program: tuple[Instruction, ...]
+    names: tuple[str, ...]
+
+    def emit(self, asm: Thumb, values: Sequence[Register], constants: Sequence[Register]) -> None:
+        emit_program(asm, self.program, values, constants)
+
+    def emit_long(
+        self, asm: Thumb, low: Register, high: Register, constants: Sequence[Register]
+    ) -> None:
+        """For a 64-bit accumulator, whose high word's product goes in with the addend."""
+        scale, addend, *rest = constants
+        # The program reads the low word as signed.
+        asm.add(high, high, low, "lsr #31")
+        asm.mla(high, high, scale, addend)
+        emit_program(asm, self.program, [low], [scale, high, *rest])
+
+
 @dataclass(frozen=True, eq=False)
 class Requantizer:
     """Takes `gain * accumulator + offset` to the stored value. It may overwrite its constants."""
@@ -119,18 +140,12 @@ class Requantizer:
     def width(self) -> int:
         return int(self.constants.shape[1])
 
-    def emit(self, asm: Thumb, values: Sequence[Register], constants: Sequence[Register]) -> None:
-        emit_program(asm, self.program, values, constants)
+    @property
+    def code(self) -> Code:
+        return Code(self.program, self.names)
 
-    def emit_long(
-        self, asm: Thumb, low: Register, high: Register, constants: Sequence[Register]
-    ) -> None:
-        """For a 64-bit accumulator, whose high word's product goes in with the addend."""
-        scale, addend, *rest = constants
-        # The program reads the low word as signed.
-        asm.add(high, high, low, "lsr #31")
-        asm.mla(high, high, scale, addend)
-        emit_program(asm, self.program, [low], [scale, high, *rest])
+    def emit(self, asm: Thumb, values: Sequence[Register], constants: Sequence[Register]) -> None:
+        self.code.emit(asm, values, constants)
 
     def run(self, accumulators: Array, gain: int, long: bool = False) -> Array | None:
         """Give the results, or None if any register would overflow."""
