@@ -57,7 +57,7 @@ int ethosu_invoke_v3(struct ethosu_driver *drv, const void *data, const int size
                      uint64_t *const bases, const size_t *sizes, const int count, void *user)
 {
     const int sound = drv == &only && !user && count == 2 && size % 4 == 0
-        && *(const char *)data == 'C' && ((uintptr_t)data | bases[0] | bases[1]) % 16 == 0
+        && *(const char *)data == 'C' && ((uintptr_t)data | bases[0] | bases[1]) % 32 == 0
         && inside((void *)(uintptr_t)bases[1], sizes[1]);
     putchar(sound ? 'R' : '!');
     return failure;
@@ -153,7 +153,7 @@ def test_buffers_that_later_converters_add_are_passed():
         (None, "(int)neutronInit()", "0", "before neutronInit"),
         (None, "= {input}", "= {input + 1}", "multiple of 16|overlap"),
         (None, "{output, scratch}", "{scratch, scratch}", "overlap"),
-        ("ethos-u55-32", "(uintptr_t)output1}", "(uintptr_t)output1 + 4}", "multiple of 16"),
+        ("ethos-u55-32", "(uintptr_t)output1}", "(uintptr_t)output1 + 16}", "multiple of 32"),
         ("ethos-u55-32", "sizes, 2)", "sizes, 1)", "outside region 1"),
     ],
 )

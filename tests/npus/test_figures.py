@@ -54,10 +54,10 @@ def test_yolo_gives_litert_s_outputs_on_photographs(target, npu):
 
 
 @pytest.mark.sweep
-def test_convolutions_whose_weights_have_a_zero_point_stay_on_the_cpu_and_exact():
+def test_convolutions_whose_weights_have_a_zero_point_are_exact():
     model = nnkiln.load(corpus_path("models/derived/resnet8_cifar10_qoperator_u8.onnx"))
     build = nnkiln.compile(model, "cortex-m33", npu="ethos-u55-128")
-    assert "have a zero point" in build.report()["layers"][1]["left_behind"]["reason"]
+    assert build.report()["npu"]["macs"] > 0
     assert build.verify(count=2).passed
 
 
@@ -94,6 +94,6 @@ def test_what_only_nxps_tools_could_tell_is_unavailable(capsys, monkeypatch):
     columns = compare(capsys, "--converted", str(find("cifarnet_quant_int8_npu")))
     assert bases(columns, "instructions") == ["counted"] * 4
     assert bases(columns, "npu_cycles")[2:] == ["unavailable"] * 2
-    monkeypatch.setattr("nnkiln.npus.neutron.converter._TOOL", "no-such-converter")
+    monkeypatch.setattr("nnkiln.npus.neutron.converter._PROGRAMS", ["no-such-converter"])
     columns = compare(capsys, "--npu", "neutron-rt700")
     assert bases(columns, "instructions") == ["counted"] * 2 + ["unavailable"] * 2

@@ -26,7 +26,7 @@ from nnkiln.export.project import project_files
 from nnkiln.export.tidl import pipeline_files
 from nnkiln.export.wrappers import Wrappers
 from nnkiln.ir.ops.control import custom_nodes
-from nnkiln.npus.stand_ins import check_executable
+from nnkiln.ir.ops.offloaded import check_executable
 from nnkiln.report.documents import Document, build_document
 from nnkiln.report.folder import save_build
 from nnkiln.report.groups import with_groups

@@ -82,16 +82,14 @@ def profile(
 
 def _without_and_with_npu(builders: Builders, npu: str | None, converted: Path | None) -> Builders:
     from nnkiln.ir.ops.offloaded import Offloaded
-    from nnkiln.targets.npus import find_npu
+    from nnkiln.targets.npus import all_npus, find_npu
 
     name, changes = find_npu(npu).name if npu else "NPU", {}
     if converted:
         changes["model"] = model = nnkiln.load(converted)
         if not any(isinstance(node.op, Offloaded) for node in model.graph.nodes):
             raise InputError(f"{converted} has not been converted for an NPU")
-    alone = dict.fromkeys(
-        ("npu", "npu_flags", "vela_config", "vela_system_config", "vela_memory_mode")
-    )
+    alone = dict.fromkeys(["npu", "npu_flags", *(o for each in all_npus() for o in each.options)])
     targets = {label or "default": make for label, make in builders.items()}
     return {label: partial(make, **alone) for label, make in targets.items()} | {
         f"{label} + {name}": partial(make, **changes) for label, make in targets.items()
@@ -103,9 +101,9 @@ def _compare(
 ) -> None:
     """Show the targets that work, and then fail as the first of any others did.
 
-    That NXP's converter is absent is no failure: most users cannot have every vendor's tools.
+    That an NPU's compiler is absent is no failure: most users cannot have every vendor's tools.
     """
-    from nnkiln.npus.neutron.converter import MissingConverterError
+    from nnkiln.backend.partition import MissingCompilerError
     from nnkiln.report.comparison import comparison_document, show_comparison
 
     results: dict[str, Document | NnkilnError] = {}
@@ -117,6 +115,6 @@ def _compare(
     failures = [each for each in results.values() if isinstance(each, NnkilnError)]
     if len(failures) < len(results):
         present(comparison_document(results), as_json, show_comparison)
-        failures = [each for each in failures if not isinstance(each, MissingConverterError)]
+        failures = [each for each in failures if not isinstance(each, MissingCompilerError)]
     if failures:
         raise failures[0]

@@ -17,7 +17,6 @@ from nnkiln.execute.stimuli import extreme_samples, random_samples
 from nnkiln.execute.toolchains import Toolchain
 from nnkiln.ir import Array, Graph, Tensor
 from nnkiln.ir.ops import Interpreter
-from nnkiln.npus.stand_ins import caveats, simulated
 from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.progress import announce, counted
 
@@ -174,7 +173,7 @@ class _Comparison:
         self._program = program
         self._tolerance = tolerance
         self._offloads = bool(program.partition and program.partition.jobs)
-        self._interpreter = Interpreter(simulated(graph))
+        self._interpreter = Interpreter(graph)
         self._first_outputs: Sequence[Array] = ()
         self._varied: set[int] = set()
         self.values = 0
@@ -199,7 +198,8 @@ class _Comparison:
 
     def warnings(self, device: Device) -> Iterator[str]:
         if not device.port:
-            yield from caveats(self._graph, self._program)
+            if self._program.partition:
+                yield from self._program.partition.caveats(self._graph)
             library = device.toolchain.target.library
             if any(step.kernel == library for step in self._program.steps):
                 yield f"a stand-in took the place of {library}, so only the calls are proved"

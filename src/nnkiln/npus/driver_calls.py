@@ -1,4 +1,4 @@
-"""What the calls of both vendors' drivers share."""
+"""What the calls of vendors' drivers share."""
 
 from __future__ import annotations
 
@@ -7,19 +7,17 @@ from string import Template
 
 import numpy as np
 
+from nnkiln.backend.kernels.offload import CACHE_LINE
 from nnkiln.backend.kernels.syntax import wrapped
 from nnkiln.backend.kernels.unit import SELF, Unit
 
-ALIGNMENT = 16
-"""Both drivers demand it of every address."""
-
-CALL_INSTRUCTIONS = 60
-"""Our share of a job. The driver's own is unknown."""
-
 
 def blob(unit: Unit, stem: str, content: bytes) -> str:
-    """C has no empty arrays, and a driver takes no null pointer."""
-    return unit.constant(stem, np.frombuffer(content or bytes(1), np.uint8), ALIGNMENT)
+    """It starts on a cache line, since a driver's hooks may clean it.
+
+    C has no empty arrays, and a driver takes no null pointer.
+    """
+    return unit.constant(stem, np.frombuffer(content or bytes(1), np.uint8), CACHE_LINE)
 
 
 def driver_function(unit: Unit, package: str, stem: str, nbytes: int) -> str:

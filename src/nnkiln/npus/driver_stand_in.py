@@ -1,4 +1,4 @@
-"""What the stand-ins for both vendors' drivers share."""
+"""What the stand-ins for vendors' drivers share."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from importlib import resources
 from nnkiln.execute.devices.core import StopError
 from nnkiln.execute.devices.device import unpack
 from nnkiln.execute.devices.stand_in import Memory
-from nnkiln.npus.driver_calls import ALIGNMENT
 
 
 def packaged(package: str, name: str) -> dict[str, str]:
@@ -22,6 +21,6 @@ def misuse(what: str) -> StopError:
     return StopError("misused the NPU's driver", [f"It {what}."])
 
 
-def check_aligned(address: int, what: str) -> None:
-    if not address or address % ALIGNMENT:
-        raise misuse(f"passed {what} at {address:#x}, and not at a multiple of {ALIGNMENT}")
+def check_aligned(address: int, what: str, alignment: int) -> None:
+    if not address or address % alignment:
+        raise misuse(f"passed {what} at {address:#x}, and not at a multiple of {alignment}")

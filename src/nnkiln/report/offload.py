@@ -1,4 +1,4 @@
-"""What reports say about an NPU: its groups, and the layers that stay behind."""
+"""What reports say about an NPU: its subgraphs, and the layers that stay behind."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from nnkiln.backend.partition import Partition
-from nnkiln.backend.partition.rules import rules_of
-from nnkiln.ir.ops.offloaded import EthosU, Neutron
 from nnkiln.report.terminal import say, spans, table
+from nnkiln.targets.npus import find_npu
 
 Document = dict[str, Any]
 
@@ -20,21 +19,22 @@ def with_partition(report: Document, partition: Partition | None) -> Document:
         return report
     npu, devices = partition.npu, {}
     groups: list[Document] = []
-    for group in partition.groups:
-        device = npu.name if group.offloaded else report["target"]
-        devices.update(dict.fromkeys(group.layers, device))
-        cycles = group.job.estimated_cycles if group.job else None
+    for subgraph in partition.subgraphs:
+        device = npu.name if subgraph.offloaded else report["target"]
+        devices.update(dict.fromkeys(subgraph.layers, device))
+        cycles = subgraph.job.estimated_cycles if subgraph.job else None
         groups.append(
-            {"device": device, "macs": group.macs, "layers": list(group.layers)}
-            | ({"estimated_npu_cycles": cycles} if group.offloaded else {})
+            {"device": device, "macs": subgraph.macs, "layers": list(subgraph.layers)}
+            | ({"estimated_npu_cycles": cycles} if subgraph.offloaded else {})
         )
     offloaded = [group for group in groups if group["device"] == npu.name]
     estimates = [group["estimated_npu_cycles"] for group in offloaded]
     refusals = {layer: asdict(refusal) for layer, refusal in partition.refusals.items()}
     # A job that comes in the model's file is a layer, whose constants are not tensors.
     held = {n: job.constant_bytes for job, node in partition.jobs for n in node.layers}
+    jobs = {job.name for job, _ in partition.jobs}
     for layer in report["layers"]:
-        if layer["operator"] in (EthosU.name, Neutron.name) and "constant_bytes" in layer:
+        if layer["operator"] in jobs and "constant_bytes" in layer:
             layer["constant_bytes"] = held.get(layer["index"], 0)
             report["constant_bytes"] += layer["constant_bytes"]
     return report | {
@@ -42,7 +42,7 @@ def with_partition(report: Document, partition: Partition | None) -> Document:
             "name": npu.name,
             "proof": npu.proof,
             "predicted": partition.predicted,
-            "predicted_from": rules_of(npu).source if partition.predicted else None,
+            "predicted_from": npu.accelerator.rules.source if partition.predicted else None,
             "macs": sum(group["macs"] for group in offloaded),
             "estimated_cycles": None if None in estimates else sum(estimates),
         },
@@ -79,7 +79,8 @@ def show_partition(report: Document) -> None:
         verb = "would run" if npu["predicted"] else "run"
         say(f"{share(npu['macs'], report['macs'])} of the MACs {verb} on {npu['name']}.")
     if npu["estimated_cycles"]:
-        say("NPU cycles are Vela's estimate, which no silicon has checked here.")
+        compiler = find_npu(npu["name"]).compiler
+        say(f"NPU cycles are {compiler}'s estimate, which no silicon has checked here.")
     left = defaultdict(list)
     for layer in report["layers"]:
         if why := layer["left_behind"]:

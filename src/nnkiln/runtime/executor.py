@@ -20,7 +20,7 @@ from nnkiln.execute.devices import open_device
 from nnkiln.execute.toolchains import Toolchain
 from nnkiln.ir import Graph
 from nnkiln.ir.layers import source_layers
-from nnkiln.npus.stand_ins import check_executable
+from nnkiln.ir.ops.offloaded import check_executable
 from nnkiln.runtime import opencl
 from nnkiln.runtime.configuration import Configuration
 from nnkiln.runtime.cores import Core, DeviceType, Worker, processor_count

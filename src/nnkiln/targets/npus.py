@@ -4,11 +4,16 @@ from __future__ import annotations
 
 import difflib
 import tomllib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cache
-from importlib import resources
+from importlib import import_module, resources
+from typing import TYPE_CHECKING
 
 from nnkiln.support.errors import InputError
+
+if TYPE_CHECKING:
+    from nnkiln.npus.accelerator import Accelerator
 
 _VERSION = 1
 
@@ -22,7 +27,20 @@ class Npu:
     setting: str = ""
     """What its vendor's compiler is told by default."""
     mark: str = ""
-    """How a file that was converted for it names it, where the file says so in words."""
+    """A pattern for its name in a file that was converted for it, where that is in words."""
+    compiler: str = ""
+    """What messages call its vendor's compiler."""
+    operator: str = ""
+    """The custom operator in which that compiler leaves a job in a TFLite file."""
+    options: Sequence[str] = field(default=(), compare=False)
+    """The fields of `Options` that only that compiler reads."""
+
+    @property
+    def accelerator(self) -> Accelerator:
+        """Its family's code, which plugs into every stage and so is found by name."""
+        package = import_module(f"nnkiln.npus.{self.family.replace('-', '_')}")
+        accelerator: Accelerator = package.ACCELERATOR(self)
+        return accelerator
 
 
 @cache

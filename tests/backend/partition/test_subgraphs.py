@@ -3,7 +3,7 @@ from itertools import product
 import numpy as np
 import pytest
 
-from nnkiln.backend.partition.subgraphs import extract, form_groups
+from nnkiln.backend.partition.subgraphs import extract, form_subgraphs
 from nnkiln.ir import Graph, Node, Tensor, ops
 
 
@@ -32,7 +32,7 @@ def can_run(graph, refused, numbers):
 @pytest.mark.parametrize("seed", range(40))
 def test_groups_can_run_in_order_and_no_fewer_could(seed):
     graph, refused = random_graph(seed)
-    groups, known = form_groups(graph, refused), set(graph.inputs)
+    groups, known = form_subgraphs(graph, refused), set(graph.inputs)
     assert sorted(node.layers for g in groups for node in g.nodes) == [(n,) for n in range(7)]
     for group in groups:
         assert all((node in refused) != group.offloaded for node in group.nodes)

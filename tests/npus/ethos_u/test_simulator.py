@@ -6,10 +6,9 @@ import pytest
 
 from nnkiln.backend.partition import offload
 from nnkiln.execute.stimuli import random_samples
-from nnkiln.formats.ethos_u import StreamError
 from nnkiln.ir import ops
 from nnkiln.npus.ethos_u.simulator import Simulator
-from nnkiln.npus.stand_ins import simulated
+from nnkiln.npus.ethos_u.stream import StreamError
 from nnkiln.support.options import Options
 from tests.support.builder import Builder
 from tests.support.compiled import assert_close_enough
@@ -28,7 +27,7 @@ def assert_simulated_exactly(model_bytes, npu, **options):
     graph = load(model_bytes).graph
     partition = offload(graph, Options(npu=npu, **options))
     assert not partition.refusals
-    interpreter = ops.Interpreter(simulated(partition.graph))
+    interpreter = ops.Interpreter(partition.graph)
     for sample in random_samples(graph, 2):
         assert_close_enough(interpreter.run(sample), tflite_micro(model_bytes, sample))
 
@@ -78,7 +77,7 @@ def job():
 
 def run(job, payload=None, constants=None, workspace_bytes=None):
     regions = [np.frombuffer(constants or job.constants, np.uint8)]
-    regions.append(np.zeros(workspace_bytes or job.workspace_bytes, np.uint8))
+    regions.append(np.zeros(workspace_bytes or job.workspace.nbytes, np.uint8))
     Simulator(payload or job.payload).run(regions)
 
 

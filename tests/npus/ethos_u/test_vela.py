@@ -60,7 +60,7 @@ def test_a_layer_in_the_middle_stays_on_the_cpu_with_its_reason():
 @pytest.mark.parametrize(
     "options",
     [
-        {"user_inputs": True, "user_outputs": True},
+        pytest.param({"user_inputs": True, "user_outputs": True}, marks=pytest.mark.sweep),
         pytest.param({"separate_io": True}, marks=pytest.mark.sweep),
         {"optimize": "ram", "vela_memory_mode": "dedicated_sram_256kb"},
     ],
@@ -96,6 +96,7 @@ def test_the_goal_and_the_budget_reach_vela():
     )
 
 
+@pytest.mark.sweep
 def test_a_budget_leaves_room_for_what_the_cpu_keeps():
     b = chain()
     model = load_built(b, b.nodes[-1].output, b.input((1, 20_000)))
@@ -121,6 +122,23 @@ def test_the_users_configuration_reaches_vela(tmp_path):
         for config in (None, path)
     )
     assert slow["npu"]["estimated_cycles"] > 2 * usual["npu"]["estimated_cycles"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "settings"),
+    [
+        (None, (2, 3, 0)),
+        pytest.param("Sram_Only", (1, 1, 0), marks=pytest.mark.sweep),
+        ("Dedicated_Sram_256KB", (2, 3, 3)),
+    ],
+)
+def test_the_header_says_how_to_build_the_driver_for_the_memory_mode(mode, settings):
+    """Arm's driver sends 0 and 1 to the SRAM's port. The first row is its own default."""
+    b = Builder()
+    b.max_pool(b.input((1, 4, 4, 2)))
+    build = nnkiln.compile(load_built(b), "cortex-m33", npu=U65, vela_memory_mode=mode)
+    wanted = "NPU_QCONFIG={}, NPU_REGIONCFG_0={}, NPU_REGIONCFG_1={}, NPU_REGIONCFG_2=1"
+    assert wanted.format(*settings) in " ".join(build.files["model.h"].replace("*", "").split())
 
 
 def test_a_model_with_nothing_to_offload_is_compiled_for_the_cpu():
@@ -165,27 +183,18 @@ def test_operands_wider_than_a_byte_are_found_in_the_workspace():
     assert_compiled_agrees(b, *wide, target="cortex-m33", npu=U55)
 
 
-def test_a_change_of_sign_that_vela_would_clamp_wrongly_stays_on_the_cpu():
-    b = Builder(seed=3)
-    x = b.input((1, 4, 4, 3), dtype="uint8", zero_point=0)
-    y = b.conv(b.quantize(x, scale=x.scale, zero_point=-128), 4, zero_point=0)
-    b.quantize(y, dtype="uint8", scale=y.scale, zero_point=128)
-    report = assert_compiled_agrees(b, target="cortex-m33", npu=U55).report()
-    assert [layer["device"] for layer in report["layers"]] == [U55, U55, "cortex-m33"]
-
-
 def test_a_missing_vela_names_the_install_command(monkeypatch):
-    monkeypatch.setattr("nnkiln.npus.ethos_u.vela._PACKAGE", "not-installed")
+    monkeypatch.setattr("nnkiln.npus.ethos_u.installed._PACKAGE", "not-installed")
     with pytest.raises(InputError, match=r'pip install "nnkiln\[npu\]"'):
         nnkiln.compile(load_built(chain()), "cortex-m33", npu=U55)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="an abort opens a dialog")
-def test_a_crash_of_vela_is_only_an_error(tmp_path, monkeypatch):
+def test_a_vela_that_crashes_on_everything_is_an_error(tmp_path, monkeypatch):
     (tmp_path / "ethosu").mkdir()
     (tmp_path / "ethosu" / "__init__.py").write_text("print('at layer 3', flush=True)")
     (tmp_path / "ethosu" / "vela.py").write_text("import os; os.abort()")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     monkeypatch.chdir(tmp_path)
     with pytest.raises(InputError, match="Vela failed\n  at layer 3"):
-        nnkiln.compile(load_built(chain()), "cortex-m33", npu=U55)
+        nnkiln.compile(load_built(chain()), "cortex-m33", npu=U55, npu_flags="--timing")

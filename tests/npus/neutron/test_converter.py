@@ -26,9 +26,9 @@ def compile_with(tmp_path, monkeypatch):
     x = b.conv(b.conv(b.input((1, 8, 8, 2)), 4), 4)
     b.dequantize(b.softmax(b.conv(b.max_pool(x), 6, 1)))
 
-    def attempt(converter):
+    def attempt(converter, program="neutron-converter"):
         if converter:
-            script = tmp_path / "neutron-converter"
+            script = tmp_path / program
             head = (
                 "import sys\nfrom pathlib import Path\ngiven = dict(zip(*[iter(sys.argv[1:])] * 2))"
             )
@@ -50,6 +50,12 @@ def test_the_users_converter_decides_and_each_layer_is_accounted_for(compile_wit
     ]
     assert report["layers"][2]["left_behind"]["reason"] == "neutron-converter left it on the CPU"
     assert report["npu"]["estimated_cycles"] is None
+
+
+@pytest.mark.parametrize("program", ["neutron-compiler", "neutron_compiler", "neutron_converter"])
+def test_the_converter_is_found_under_each_of_its_names(compile_with, program):
+    with pytest.raises(InputError, match=f"{program} failed"):
+        compile_with("sys.exit(1)", program)
 
 
 @pytest.mark.parametrize(

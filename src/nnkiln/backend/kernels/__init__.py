@@ -6,11 +6,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 
-from nnkiln.backend.kernels import portable
+from nnkiln.backend.kernels import offload, portable
 from nnkiln.backend.kernels.contract import Declined, Kernel
 from nnkiln.backend.kernels.tabled import Tabled
 from nnkiln.backend.lowering.core import CoreOperator, Lookup, Step
-from nnkiln.npus import kernels as npu
 from nnkiln.targets import Target
 
 AnyKernel = Kernel[CoreOperator]
@@ -43,7 +42,7 @@ def candidates(step: Step, target: Target, tuned: KernelSet) -> list[Choice]:
     reasons: list[str] = []
     found = [Choice(each) for each in _applying(step, target, tuned.kernels, reasons)]
     if not found:
-        plain = next(_applying(step, target, (*portable.KERNELS, *npu.KERNELS), []), None)
+        plain = next(_applying(step, target, (*portable.KERNELS, *offload.KERNELS), []), None)
         if plain is None:
             raise AssertionError(f"no kernel computes {step.op.name}: {reasons}")
         found = [Choice(plain, reasons[-1] if reasons else None)]

@@ -2,19 +2,45 @@
 
 from __future__ import annotations
 
-from nnkiln.backend.kernels.contract import Kernel, Op
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.lowering.core import CoreOperator, Step
+from nnkiln.backend.lowering.offloaded import Job, Meaning
+from nnkiln.targets import Target
+from nnkiln.targets.npus import find_npu
 
 CACHE_LINE = 32
 """In bytes, on every Cortex-M that has a data cache. A board may give another."""
 
+_CALL_INSTRUCTIONS = 60
+"""Our share of a job. The driver's own is unknown."""
 
-class OffloadedKernel(Kernel[Op]):
+
+class OffloadedKernel(Kernel[Job[Meaning]]):
     """Its statements start the work and wait for it.
 
     The user's cache hooks are called around them, for the operands and the scratch. Such a step is
     never within a branch or a loop.
     """
 
+    operator = Job
+    scratch_type = "uint8_t"
     fallible = True
     alignment = CACHE_LINE
     """With regions of whole lines, invalidating a buffer cannot lose the data of other code."""
+
+    @classmethod
+    def variants(cls, step: Step, target: Target) -> Iterator[Callable[[], Kernel[Job[Meaning]]]]:
+        """The subclass of the job's family. It is plain C, so any core can call the NPU."""
+        assert isinstance(step.op, Job)
+        yield partial(find_npu(step.op.meaning.npu).accelerator.kernel, step, target)
+
+    def cost(self, rows: int) -> Cost:
+        return Cost(_CALL_INSTRUCTIONS)
+
+
+KERNELS: list[type[Kernel[CoreOperator]]] = [OffloadedKernel]  # type: ignore[type-abstract]
+"""Only its `variants` is used."""

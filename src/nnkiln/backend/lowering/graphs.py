@@ -10,13 +10,14 @@ from nnkiln.backend.lowering.elision import elide_copies
 from nnkiln.backend.lowering.output_tables import merge_output_tables
 from nnkiln.backend.lowering.state import store_state
 from nnkiln.backend.lowering.views import Buffer, View
-from nnkiln.ir import Graph, Node, Tensor
+from nnkiln.ir import Graph, Node, Operator, Tensor
 from nnkiln.ir.ops import Reshape
+from nnkiln.ir.ops.offloaded import Offloaded
 from nnkiln.support.errors import InputError
 
 
 def lower(graph: Graph) -> CoreGraph:
-    missing = [node for node in graph.nodes if type(node.op) not in RULES]
+    missing = [node for node in graph.nodes if _kind(node) not in RULES]
     if missing:
         raise InputError(
             "some layers cannot be compiled",
@@ -29,7 +30,7 @@ def lower(graph: Graph) -> CoreGraph:
         buffer = Buffer(tensor.name, tensor.dtype, tensor.size, initial=state.initial)
         builder.alias(tensor, buffer.whole(tensor.shape))
     for node in graph.nodes:
-        RULES[type(node.op)](builder, node, node.op)
+        RULES[_kind(node)](builder, node, node.op)
     homes = tuple(builder.view(state.current) for state in graph.state)
     results = [_detached(builder, tensor) for tensor in graph.outputs] + [
         home if builder.view(state.next) == home else _detached(builder, state.next)
@@ -38,6 +39,11 @@ def lower(graph: Graph) -> CoreGraph:
     lowered = CoreGraph(inputs, tuple(results), tuple(builder.steps), homes)
     stored = store_state(elide_copies(merge_output_tables(lowered)), graph.state)
     return replace(stored, state=(*homes, *builder.state))
+
+
+def _kind(node: Node) -> type[Operator]:
+    """One rule serves the jobs of every family of NPUs."""
+    return Offloaded if isinstance(node.op, Offloaded) else type(node.op)
 
 
 def _detached(builder: Builder, tensor: Tensor) -> View:

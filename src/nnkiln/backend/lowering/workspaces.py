@@ -1,4 +1,4 @@
-"""Put an Ethos-U job's operands where its command stream expects them."""
+"""Put a job's operands where its NPU expects them, if they have fixed places."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from nnkiln.backend.lowering import core
-from nnkiln.backend.lowering.offloaded import EthosUJob
+from nnkiln.backend.lowering.offloaded import Job
 from nnkiln.backend.lowering.views import Buffer, View
-from nnkiln.ir.ops.offloaded import EthosU
+from nnkiln.ir.ops.offloaded import Workspace
 
 _LINE_BYTES = 32
 
@@ -26,24 +26,24 @@ def place_workspaces(graph: core.CoreGraph) -> core.CoreGraph:
     position = 0
     while position < len(graph.steps):
         op, following = graph.steps[position].op, len(graph.steps) - position - 1
-        if isinstance(op, EthosUJob):
-            graph = _placed(graph, position, op.meaning)
+        if isinstance(op, Job) and op.meaning.workspace:
+            graph = _placed(graph, position, op.meaning.workspace)
         position = len(graph.steps) - following
     return graph
 
 
-def _placed(graph: core.CoreGraph, position: int, op: EthosU) -> core.CoreGraph:
+def _placed(graph: core.CoreGraph, position: int, places: Workspace) -> core.CoreGraph:
     job, before, after = graph.steps[position], graph.steps[:position], graph.steps[position + 1 :]
-    size = op.workspace_bytes + -op.workspace_bytes % _LINE_BYTES
+    size = places.nbytes + -places.nbytes % _LINE_BYTES
     workspace = Buffer(f"workspace of {job.node.name}", np.dtype(np.uint8), size)
-    if op.resumes:
+    if places.resumes:
         workspace = job.inputs[0].buffer
     kept = {view.buffer for view in graph.kept}
     given = {view.buffer for view in graph.inputs}
-    # Between jobs that share a workspace, only Vela knows which of its bytes are free, and when.
-    residents = set() if op.resumes else _near(job.inputs, before[::-1], given)
+    # Between jobs that share a workspace, only their compiler knows which bytes are free.
+    residents = set() if places.resumes else _near(job.inputs, before[::-1], given)
     residents -= kept | _buffers(after)
-    residents |= {job.outputs[-1].buffer} if op.continued else _near(job.outputs, after, kept)
+    residents |= {job.outputs[-1].buffer} if places.continued else _near(job.outputs, after, kept)
     homes: dict[Buffer, int] = {}
 
     def within(view: View, offset: int) -> View:
@@ -52,12 +52,12 @@ def _placed(graph: core.CoreGraph, position: int, op: EthosU) -> core.CoreGraph:
 
     def settle(views: Sequence[View], offsets: Sequence[int]) -> Mapping[View, View]:
         """Give each operand's place, with the operand as the other steps will know it."""
-        places = {}
+        found = {}
         for view, offset in zip(views, offsets, strict=True):
             if view.buffer in residents:
                 homes.setdefault(view.buffer, offset)
-            places[within(replace(view, offset=0), offset)] = moved(view)
-        return places
+            found[within(replace(view, offset=0), offset)] = moved(view)
+        return found
 
     def moved(view: View) -> View:
         return within(view, homes[view.buffer]) if view.buffer in homes else view
@@ -66,7 +66,10 @@ def _placed(graph: core.CoreGraph, position: int, op: EthosU) -> core.CoreGraph:
         inputs, outputs = (tuple(map(moved, side)) for side in (step.inputs, step.outputs))
         return replace(step, inputs=inputs, outputs=outputs)
 
-    inputs, outputs = settle(job.inputs, op.input_offsets), settle(job.outputs, op.output_offsets)
+    inputs, outputs = (
+        settle(job.inputs, places.input_offsets),
+        settle(job.outputs, places.output_offsets),
+    )
     steps = (
         *map(rewritten, before),
         *(core.whole_copy(job.node, view, at) for at, view in inputs.items() if view != at),
@@ -87,7 +90,7 @@ def _near(
     """
     buffers = {view.buffer for view in operands if view.kind is None}
     for count, step in enumerate(steps):
-        if isinstance(step.op, EthosUJob) or not buffers & _buffers([step]):
+        if isinstance(step.op, Job) or not buffers & _buffers([step]):
             buffers -= {*_buffers(steps[count:]), *ends}
             break
     return {b for b in buffers if b.data is None and b.initial is None and not b.supplied}

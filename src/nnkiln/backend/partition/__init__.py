@@ -2,43 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Protocol
 
-from nnkiln.backend.partition.exchange import Conversion, cannot_write
-from nnkiln.backend.partition.outcome import Part, Partition, Refusal, summarize
-from nnkiln.backend.partition.rules import rules_of
-from nnkiln.backend.partition.subgraphs import extract, form_groups
+from nnkiln.backend.partition.outcome import Conversion, Part, Partition, Refusal, summarize
+from nnkiln.backend.partition.subgraphs import extract, form_subgraphs
 from nnkiln.ir import Graph, Node
 from nnkiln.ir.ops import Reshape
 from nnkiln.ir.ops.offloaded import Offloaded
-from nnkiln.npus.ethos_u.vela import Vela
-from nnkiln.npus.neutron.converter import NeutronConverter
 from nnkiln.passes import PASSES
 from nnkiln.passes.streaming import compute_increments
 from nnkiln.passes.tables import tabulate_functions
 from nnkiln.support.errors import InputError
 from nnkiln.support.options import Options
 from nnkiln.support.progress import announce
-from nnkiln.targets.npus import Npu, find_npu
+from nnkiln.targets.npus import Npu, all_npus, find_npu
 
-__all__ = ["Partition", "offload", "survey"]
+__all__ = ["Compiler", "MissingCompilerError", "Partition", "offload", "survey"]
 
 
 class Compiler(Protocol):
-    regroups: bool
-    """Whether a group with refused layers comes back unconverted, to be cut and tried again."""
+    """A vendor's compiler, for one model."""
 
-    def refuses(self, node: Node) -> Refusal | None: ...
+    def refuses(self, node: Node) -> Refusal | None:
+        """What is known without running it."""
 
-    def convert(self, group: Graph) -> Conversion: ...
+    def convert(self, subgraph: Graph) -> Conversion: ...
 
 
-_COMPILERS: dict[str, Callable[[Npu, Options], Compiler]] = {
-    "ethos-u": Vela,
-    "neutron": NeutronConverter,
-}
+class MissingCompilerError(InputError):
+    """The user must get the vendor's compiler for themselves, and has not."""
+
 
 _IDLE = Refusal("it computes nothing, and has no neighbour on the NPU")
 
@@ -50,22 +44,17 @@ def offload(graph: Graph, options: Options) -> Partition | None:
     _check_options(None if converted else npu, options)
     if converted or npu is None:
         return converted
-    if npu.family not in _COMPILERS:
-        raise InputError(
-            f"cannot compile for {npu.name}, which only its vendor's own tools can do",
-            f"`nnkiln inspect --npu {npu.name}` predicts which layers would stay on the CPU.",
-        )
     _check_quantized(graph, npu)
     return _compiled(graph, npu, options)
 
 
 def survey(graph: Graph, name: str | None) -> Partition | None:
-    """For `inspect`: Vela's own partition, or a prediction where the compiler is closed."""
+    """For `inspect`: the compiler's own partition, or a prediction where that is closed."""
     npu = find_npu(name) if name else None
     converted = _as_converted(graph, npu)
     if converted or npu is None:
         return converted
-    rules = rules_of(npu)
+    rules = npu.accelerator.rules
     if rules.operators is None:
         return _compiled(graph, npu, Options())
     # The vendor's tools will see the model as it is, without our passes.
@@ -74,19 +63,21 @@ def survey(graph: Graph, name: str | None) -> Partition | None:
 
 
 def _compiled(graph: Graph, npu: Npu, options: Options) -> Partition:
-    compiler, prepared = _COMPILERS[npu.family](npu, options), _prepared(graph)
-    refusals = {n: why for n in prepared.nodes if (why := compiler.refuses(n) or cannot_write(n))}
+    prepared = _prepared(graph)
+    compiler = npu.accelerator.compiler(prepared, options)
+    refusals = {node: why for node in prepared.nodes if (why := compiler.refuses(node))}
     done: dict[tuple[Node, ...], Conversion] = {}
     while True:
-        known, groups = len(refusals), _worthwhile(prepared, refusals)
+        known = len(refusals)
         parts: list[Part] = []
-        for group in groups:
-            if group.offloaded and group.nodes not in done:
-                announce(f"Compiling group {len(done) + 1} for {npu.name}")
-                done[group.nodes] = compiler.convert(extract(prepared, group.nodes))
-                refusals |= done[group.nodes].refusals
-            parts += done[group.nodes].parts if group.offloaded else [group]
-        if not compiler.regroups or all(done[g.nodes].parts for g in groups if g.offloaded):
+        subgraphs = _worthwhile(prepared, refusals)
+        for each in subgraphs:
+            if each.offloaded and each.nodes not in done:
+                announce(f"Compiling subgraph {len(done) + 1} for {npu.name}")
+                done[each.nodes] = compiler.convert(extract(prepared, each.nodes))
+                refusals |= done[each.nodes].refusals
+            parts += done[each.nodes].parts if each.offloaded else [each]
+        if all(done[each.nodes].parts for each in subgraphs if each.offloaded):
             source = replace(graph, state=prepared.state)
             return summarize(npu, source, [_named(part, npu) for part in parts], refusals)
         assert len(refusals) > known
@@ -100,13 +91,13 @@ def _prepared(graph: Graph) -> Graph:
 
 
 def _worthwhile(graph: Graph, refusals: dict[Node, Refusal]) -> list[Part]:
-    """A group that would only reshape is added to `refusals`, since on the CPU that is free."""
+    """A subgraph that would only reshape is added to `refusals`, since on the CPU that is free."""
     while True:
-        groups = form_groups(graph, refusals)
-        offered = (group.nodes for group in groups if group.offloaded)
+        subgraphs = form_subgraphs(graph, refusals)
+        offered = (each.nodes for each in subgraphs if each.offloaded)
         idle = [n for nodes in offered if all(type(n.op) is Reshape for n in nodes) for n in nodes]
         if not idle:
-            return groups
+            return subgraphs
         refusals.update(dict.fromkeys(idle, _IDLE))
 
 
@@ -117,22 +108,26 @@ def _as_converted(graph: Graph, wanted: Npu | None) -> Partition | None:
     if len(names) > 1:
         raise InputError(f"it has jobs for more than one NPU: {', '.join(names)}")
     (name,) = names
-    # A Neutron file need not say which of the family it is for.
+    # A file need not say which of its family it is for.
     if wanted and name not in (wanted.name, wanted.family):
         raise InputError(
             f"it was converted for {name}, and cannot run on {wanted.name}",
             "Leave out --npu, or give the model as it was before conversion.",
         )
-    if wanted is None and name == "neutron":
+    family = [npu.name for npu in all_npus() if npu.family == name != npu.name]
+    if wanted is None and family:
         raise InputError(
-            "it was converted for a Neutron NPU, but not for one that is known by name",
-            "If it is for an MCX N or an RT700, say which with --npu.",
+            f"it was converted for an NPU of the {name} family, and does not say which",
+            f"Name it with --npu: {' or '.join(family)}.",
         )
     npu = wanted or find_npu(name)
     parts = [Part(isinstance(node.op, Offloaded), (node,), (node,)) for node in graph.nodes]
     left = Refusal("the file's converter left it on the CPU")
     refusals = {
-        n: rules_of(npu).refuses(n) or left for p in parts if not p.offloaded for n in p.nodes
+        n: npu.accelerator.rules.refuses(n) or left
+        for p in parts
+        if not p.offloaded
+        for n in p.nodes
     }
     return summarize(npu, graph, [_named(part, npu) for part in parts], refusals)
 
@@ -156,12 +151,13 @@ def _check_quantized(graph: Graph, npu: Npu) -> None:
 
 def _check_options(npu: Npu | None, options: Options) -> None:
     """`npu` is the one whose compiler is about to run."""
-    vela = options.vela_config or options.vela_system_config or options.vela_memory_mode
-    if vela and (npu is None or npu.family != "ethos-u"):
-        raise InputError(
-            "the --vela options would have no effect",
-            "They need --npu with an Ethos-U, and a model that is not yet converted.",
-        )
+    for owner in all_npus():
+        for option in owner.options:
+            if getattr(options, option) and (npu is None or npu.family != owner.family):
+                raise InputError(
+                    f"--{option.replace('_', '-')} would have no effect",
+                    f"It needs --npu {owner.family}-..., and a model that is not yet converted.",
+                )
     if options.npu_flags and npu is None:
         raise InputError(
             "--npu-flags would have no effect",

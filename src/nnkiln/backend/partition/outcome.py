@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from nnkiln.ir import Graph, Node
@@ -28,6 +28,15 @@ class Part:
 
 
 @dataclass(frozen=True)
+class Conversion:
+    """What a vendor's compiler made of one subgraph."""
+
+    parts: tuple[Part, ...]
+    """Empty if it must be cut round the refused layers, and tried again."""
+    refusals: Mapping[Node, Refusal]
+
+
+@dataclass(frozen=True)
 class Subgraph:
     """One job of the NPU, or all that the CPU does between two."""
 
@@ -44,7 +53,7 @@ class Partition:
     npu: Npu
     graph: Graph
     """With a node for each job."""
-    groups: tuple[Subgraph, ...]
+    subgraphs: tuple[Subgraph, ...]
     refusals: Mapping[int, Refusal]
     """By the source layer's position."""
     predicted: bool = False
@@ -56,9 +65,22 @@ class Partition:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        if any(group.offloaded for group in self.groups):
+        if any(subgraph.offloaded for subgraph in self.subgraphs):
             return ()
         return (f"no layer can run on {self.npu.name}, so the whole model runs on the CPU",)
+
+    def caveats(self, source: Graph) -> Iterator[str]:
+        """What a run with stand-ins, compared with `source`, does not prove."""
+        yield from self.warnings
+        if any(isinstance(node.op, Offloaded) for node in source.nodes):
+            yield (
+                f"the file no longer has the layers that {self.npu.compiler} replaced, so for those"
+                " the simulator was the reference too; only the code around them is proved"
+            )
+        elif self.jobs and self.npu.proof == "emulated":
+            yield "the NPU was simulated, with arithmetic that has not met silicon"
+        elif self.jobs:
+            yield "a stand-in took the NPU's place, so only the code around its jobs is proved"
 
 
 def summarize(
@@ -88,14 +110,14 @@ def summarize(
         # A layer that was folded away stays with the one before it.
         number = homes[layer.index][0] if layer.index in homes else number
         members[number][layer.index] = layer.macs
-    groups = []
+    subgraphs = []
     for (first, *_), layers in zip(runs, members, strict=True):
         job = next((node.op for node in first.nodes if isinstance(node.op, Offloaded)), None)
-        groups.append(Subgraph(first.offloaded, tuple(layers), sum(layers.values()), job))
+        subgraphs.append(Subgraph(first.offloaded, tuple(layers), sum(layers.values()), job))
     nodes = tuple(node for part in parts for node in part.nodes)
     return Partition(
         npu,
         Graph(source.inputs, source.outputs, nodes, source.state),
-        tuple(group for group in groups if group.layers or group.offloaded),
+        tuple(each for each in subgraphs if each.layers or each.offloaded),
         {layer: refusals[node] for layer, (_, node) in homes.items() if node in refusals},
     )

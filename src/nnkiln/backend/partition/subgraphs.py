@@ -1,4 +1,4 @@
-"""Gather the nodes that an NPU accepts into as few groups as their order allows."""
+"""Gather the nodes that an NPU accepts into as few subgraphs as their order allows."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from nnkiln.backend.partition.outcome import Part
 from nnkiln.ir import Graph, Node, Tensor
 
 
-def form_groups(graph: Graph, refused: Container[Node]) -> list[Part]:
+def form_subgraphs(graph: Graph, refused: Container[Node]) -> list[Part]:
     """The CPU and the NPU take turns, and each node runs in the first turn that it can.
 
-    No group can then wait for a later one, and no other grouping has fewer turns of the NPU.
+    No subgraph can then wait for a later one, and no other cut has fewer turns of the NPU.
     """
     made_in: dict[Tensor, int] = {}
     turns: defaultdict[int, list[Node]] = defaultdict(list)

@@ -161,6 +161,6 @@ def _partition(graph: Graph, stages: Sequence[Program]) -> Partition | None:
     return replace(
         parts[0],
         graph=replace(graph, nodes=nodes),
-        groups=tuple(group for part in parts for group in part.groups),
+        subgraphs=tuple(each for part in parts for each in part.subgraphs),
         refusals={layer: why for part in parts for layer, why in part.refusals.items()},
     )

@@ -19,7 +19,6 @@ from nnkiln.execute.devices.guarded import GuardedDevice
 from nnkiln.execute.devices.harness import Harness
 from nnkiln.execute.devices.stand_in import StandIn
 from nnkiln.execute.toolchains import Toolchain
-from nnkiln.npus.stand_ins import drivers
 
 __all__ = [
     "Cost",
@@ -46,8 +45,14 @@ def open_device(
         from nnkiln.execute.devices.c28x import WordDevice
 
         return WordDevice(program, toolchain, traced)
-    stand_ins = stand_ins or (*drivers(program), *nnlib.stand_ins(toolchain.target))
+    stand_ins = stand_ins or (*_drivers(program), *nnlib.stand_ins(toolchain.target))
     return GuardedDevice(Harness(program, toolchain, traced, stand_ins), _start_core)
+
+
+def _drivers(program: Program) -> tuple[StandIn, ...]:
+    if not (program.partition and program.partition.jobs):
+        return ()
+    return (program.partition.npu.accelerator.stand_in([n for _, n in program.partition.jobs]),)
 
 
 def _start_core(harness: Harness) -> Core:

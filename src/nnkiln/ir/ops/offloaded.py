@@ -5,19 +5,40 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
-from nnkiln.ir import Array, Node, Operator, Shape, Tensor
+from nnkiln.ir import Array, Graph, Node, Operator, Shape, Tensor
 from nnkiln.support.errors import InputError
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """One buffer in which a job's inputs and outputs have fixed places. It may overwrite any."""
+
+    nbytes: int
+    input_offsets: tuple[int, ...]
+    output_offsets: tuple[int, ...]
+    resumes: bool = False
+    """The job's first input is the whole workspace, as the job before it left that."""
+    continued: bool = False
+    """Its last output is the whole workspace. The jobs of one file pass tensors on in it unsaid."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Offloaded(Operator):
+    """Each family of NPUs has a subclass, with what its driver is given."""
+
+    opaque: ClassVar[tuple[str, ...]] = ()
+    """Why nnkiln cannot compute such a job, if it cannot: a clause, then sentences of advice."""
+
     npu: str
     declared: tuple[Shape, ...]
     work: int = 0
     """Multiply-accumulates, or 0 where the job does not tell."""
     estimated_cycles: int | None = None
     """The NPU's, by its vendor's compiler."""
+    workspace: Workspace | None = None
+    """None if the driver takes the address of each operand."""
 
     @property
     def constant_bytes(self) -> int:
@@ -36,40 +57,9 @@ class Offloaded(Operator):
         return math.inf
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EthosU(Offloaded):
-    """Its inputs and outputs lie at fixed places in a workspace, any of which it may overwrite."""
-
-    name = "ETHOS_U"
-
-    payload: bytes
-    constants: bytes
-    workspace_bytes: int
-    input_offsets: tuple[int, ...]
-    output_offsets: tuple[int, ...]
-    cache_bytes: int
-    """A second, faster scratch memory, which only Vela's Dedicated_Sram modes use."""
-    resumes: bool = False
-    """Its first input is the whole workspace, as the job before it left that."""
-    continued: bool = False
-    """Its last output is the whole workspace. The jobs of one file pass tensors on in it unsaid."""
-
-    @property
-    def cache_offset(self) -> int | None:
-        """A cache that must last from job to job is the end of their workspace."""
-        shared = self.cache_bytes and (self.resumes or self.continued)
-        return self.workspace_bytes - self.cache_bytes if shared else None
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class Neutron(Offloaded):
-    name = "NEUTRON"
-
-    microcode: bytes
-    weights: bytes
-    kernels: bytes | None
-    """None in files for the first generation of NXP's driver."""
-    scratches: tuple[int, ...]
-    """The bytes of each buffer that the driver expects after the outputs. The first is scratch."""
-    converter: str
-    """The version of NXP's converter, which the driver must match."""
+def check_executable(graph: Graph, source: object) -> None:
+    """Refuse to give outputs that only a stand-in made up."""
+    for node in graph.nodes:
+        if isinstance(node.op, Offloaded) and node.op.opaque:
+            cause, *advice = node.op.opaque
+            raise InputError(f"{source} cannot be run or verified here: {cause}", *advice)

@@ -97,7 +97,7 @@ class Softmax(Operator):
         return minimum(shares, 2**limits.bits - 1) + limits.min
 
     def _from_int16(self, below: Term, count: int) -> Term:
-        exponentials, reciprocals = _int16_tables()
+        exponentials, reciprocals = int16_tables()
         # A difference that would overflow is far past the table's end.
         scaled = fp.rescale(
             -minimum(below, 2 ** min(30 - self.shift, 16)), self.multiplier, self.shift
@@ -113,7 +113,7 @@ class Softmax(Operator):
 
 
 @cache
-def _int16_tables() -> tuple[Array, Array]:
+def int16_tables() -> tuple[Array, Array]:
     """exp over [-10, 0], and 1 / (1 + x) over [0, 1], in Q0.15."""
     result = (2 / 65535, 0)
     return (

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.formats.ethos_u.operations import ELEMENTWISE, Operation, element_type, stored_value
-from nnkiln.formats.ethos_u.payload import Command
 from nnkiln.ir import Array
+from nnkiln.npus.ethos_u.stream.operations import ELEMENTWISE, Operation, element_type, stored_value
+from nnkiln.npus.ethos_u.stream.payload import Command
 
 _TWICE, _TRUNCATE, _NATURAL = range(3)
 _MAX_POOL, _AVERAGE_POOL, _CHANNEL_SUM = range(3)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.offload import CACHE_LINE, OffloadedKernel
 from nnkiln.backend.kernels.syntax import wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
-from nnkiln.backend.lowering.offloaded import EthosUJob
-from nnkiln.npus.driver_calls import CALL_INSTRUCTIONS, blob, checked, driver_function
+from nnkiln.npus.driver_calls import blob, checked, driver_function
+from nnkiln.npus.ethos_u.job import EthosU, MemoryMode
 from nnkiln.targets import Target
 
+_SHARED = MemoryMode("Shared_Sram", constants=True, arena=False, cache=False)
+_SRAM_ONLY = MemoryMode("Sram_Only", constants=False, arena=False, cache=False)
+_DEDICATED = MemoryMode("Dedicated_Sram", constants=True, arena=True, cache=False)
 
-class EthosUKernel(OffloadedKernel[EthosUJob]):
-    operator = EthosUJob
-    scratch_type = "uint8_t"
+
+class EthosUKernel(OffloadedKernel[EthosU]):
     stack_bytes = 128
 
     def __init__(self, step: Step, target: Target, small_code: bool) -> None:
@@ -28,10 +29,8 @@ class EthosUKernel(OffloadedKernel[EthosUJob]):
             f"This model runs on {job.npu}. Link Arm's Ethos-U core driver, call ethosu_init before"
             " the first run, and call ethosu_irq_handler from the NPU's interrupt. The NPU must be"
             " able to reach the arena and the weights. The driver's own stack is not counted here."
+            f" {_port_settings(job)}"
         )
-
-    def cost(self, rows: int) -> Cost:
-        return Cost(CALL_INSTRUCTIONS)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         job = self.op.meaning
@@ -52,3 +51,22 @@ class EthosUKernel(OffloadedKernel[EthosUJob]):
             f"const size_t sizes[] = {{{', '.join(map(str, regions.values()))}}};",
             *checked(invoke, commands, len(job.payload), "bases", "sizes", len(regions)),
         ]
+
+
+def _port_settings(job: EthosU) -> str:
+    """The driver sends what is set to 0 or 1 through the SRAM's AXI port, and 2 or 3 the other."""
+
+    def settings(mode: MemoryMode) -> str:
+        values = {
+            "QCONFIG": 2 if mode.constants else 1,
+            "REGIONCFG_0": 3 if mode.constants else 1,
+            "REGIONCFG_1": 3 if mode.arena else 0,
+            "REGIONCFG_2": 3 if mode.cache else 1,
+        }
+        return ", ".join(f"NPU_{name}={value}" for name, value in values.items())
+
+    if mode := job.memory_mode:
+        return f"For Vela's memory mode {mode.name}, build the driver with {settings(mode)}."
+    possible = [_DEDICATED] if job.cache_bytes else [_SHARED, _SRAM_ONLY, _DEDICATED]
+    listed = "; ".join(f"for {mode.name}, {settings(mode)}" for mode in possible)
+    return f"Build the driver for the memory mode that Vela was given: {listed}."

@@ -7,11 +7,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 
-from nnkiln.formats.ethos_u import StreamError, read_commands, read_payload
-from nnkiln.formats.ethos_u.operations import (
+from nnkiln.ir import Array
+from nnkiln.npus.ethos_u import arithmetic, weights
+from nnkiln.npus.ethos_u.stream import StreamError, read_commands, read_payload
+from nnkiln.npus.ethos_u.stream.operations import (
     CONSTANTS,
     SHRAM,
     FeatureMap,
@@ -21,8 +24,6 @@ from nnkiln.formats.ethos_u.operations import (
     accesses,
     decode,
 )
-from nnkiln.ir import Array
-from nnkiln.npus.ethos_u import arithmetic, weights
 
 _MOST_EFFORT = 2**37
 
@@ -55,6 +56,12 @@ class Simulator:
                 values = np.broadcast_to(values, operation.output.shape)
                 for index, span in operation.output.pieces:
                     _view(span, memory)[...] = values[index].reshape(span.shape)
+
+    def tables(self) -> set[tuple[int, int]]:
+        """The start and end, in the constants, of each look-up table that it fetches."""
+        moves = (each for each in self._operations if isinstance(each, Transfer))
+        sources = (move.source for move in moves if move.destination.region == SHRAM)
+        return {source.reach for source in sources if source.region == CONSTANTS}
 
     def _check(self, memory: Regions) -> None:
         for operation in self._operations:
@@ -95,6 +102,10 @@ class Simulator:
         scales = [_view(span, memory) for span in operation.scales]
         records = weights.scale_records(operation, self.hardware, scales)
         return arithmetic.convolve(operation, operands[0], self._arranged[key], records)
+
+
+simulator_for = lru_cache(maxsize=32)(Simulator)
+"""A simulator keeps the weights that it has decoded, which is most of a first run's work."""
 
 
 def _view(span: Span, memory: Regions) -> Array:

@@ -2,27 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import lru_cache
-
 import numpy as np
 
 from nnkiln.execute.devices.core import StopError
 from nnkiln.execute.devices.device import unpack
 from nnkiln.execute.devices.stand_in import HostCall, Memory, StandIn
-from nnkiln.formats.ethos_u import StreamError
-from nnkiln.ir import Array, Graph, Node
-from nnkiln.ir.ops.offloaded import EthosU
 from nnkiln.npus.driver_stand_in import check_aligned, misuse, packaged, words
-from nnkiln.npus.ethos_u.simulator import Simulator
-from nnkiln.support.errors import InputError
+from nnkiln.npus.ethos_u.simulator import simulator_for
+from nnkiln.npus.ethos_u.stream import StreamError
 
 _MOST_REGIONS = 8
 _HANDLE = 16
-
-_simulator = lru_cache(maxsize=32)(Simulator)
-"""A simulator keeps the weights that it has decoded, which is most of a first run's work."""
+_STREAM_ALIGNMENT = 16
+_BASE_ALIGNMENT = 32
+"""The driver refuses less than 16, and its README asks for a cache line."""
 
 
 class Driver:
@@ -60,13 +53,13 @@ class Driver:
         if not 0 < count <= _MOST_REGIONS:
             raise misuse(f"passed {count} regions")
         bases = unpack(memory.read(base_table, 8 * count), 8)
-        check_aligned(payload, "the command stream")
+        check_aligned(payload, "the command stream", _STREAM_ALIGNMENT)
         regions = []
         for number, length in enumerate(words(memory, size_table, count)):
-            check_aligned(bases[number], f"region {number}")
+            check_aligned(bases[number], f"region {number}", _BASE_ALIGNMENT)
             regions.append(np.frombuffer(memory.read(bases[number], length), np.uint8).copy())
         try:
-            simulator = _simulator(memory.read(payload, size))
+            simulator = simulator_for(memory.read(payload, size))
             if simulator.hardware.name != self._npu:
                 raise StreamError(f"is for {simulator.hardware.name}, and this is {self._npu}")
             simulator.run(regions)
@@ -78,32 +71,3 @@ class Driver:
             memory.write(base, region.tobytes())
         self._reserved = True
         return 0
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Simulated(EthosU):
-    def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
-        workspace, cache = (np.zeros(n, np.uint8) for n in (self.workspace_bytes, self.cache_bytes))
-        if self.cache_offset:
-            cache = workspace[self.cache_offset :]
-        for offset, value in zip(self.input_offsets, values, strict=True):
-            workspace[offset : offset + value.nbytes] = np.frombuffer(value.tobytes(), np.uint8)
-        try:
-            _simulator(self.payload).run(
-                [np.frombuffer(self.constants, np.uint8), workspace, cache]
-            )
-        except StreamError as error:
-            raise InputError(f"the command stream of layer {node.layers[-1]} {error}") from None
-        return tuple(
-            np.frombuffer(workspace, tensor.dtype, tensor.size, offset).reshape(tensor.shape)
-            for offset, tensor in zip(self.output_offsets, node.outputs, strict=True)
-        )
-
-
-def simulated(graph: Graph) -> Graph:
-    """Give the jobs of a model that came converted a meaning, so that it can be a reference."""
-    nodes = (
-        replace(node, op=_Simulated(**vars(node.op))) if isinstance(node.op, EthosU) else node
-        for node in graph.nodes
-    )
-    return replace(graph, nodes=tuple(nodes))

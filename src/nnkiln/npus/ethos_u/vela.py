@@ -1,4 +1,4 @@
-"""Compile a group for an Ethos-U with Arm's Vela, whose word on each layer is final."""
+"""Compile a subgraph for an Ethos-U with Arm's Vela, whose word on each layer is final."""
 
 from __future__ import annotations
 
@@ -7,56 +7,43 @@ import csv
 import re
 import sys
 import tempfile
+from collections.abc import Mapping
 from dataclasses import replace
-from importlib import metadata
+from functools import lru_cache
 from pathlib import Path
 
-from nnkiln.backend.partition.exchange import Conversion, Exchange, run_compiler
-from nnkiln.backend.partition.outcome import Part, Refusal
-from nnkiln.backend.partition.rules import rules_of
+from nnkiln.backend.partition.outcome import Conversion, Part, Refusal
 from nnkiln.formats.reading import explaining
-from nnkiln.formats.tflite.container import Container
-from nnkiln.formats.tflite.offloaded import ETHOS_U
+from nnkiln.formats.tflite.container import Container, custom
 from nnkiln.ir import Graph, Node
-from nnkiln.ir.ops import Quantize, Reshape, WeightedSum
-from nnkiln.ir.ops.offloaded import Offloaded
+from nnkiln.npus.ethos_u.installed import require_vela
+from nnkiln.npus.ethos_u.job import EthosU, MemoryMode
+from nnkiln.npus.exchange import Exchange, cannot_write, run_compiler
+from nnkiln.npus.rules import rules_of
 from nnkiln.support.errors import InputError
-from nnkiln.support.extras import EXTRAS, missing
 from nnkiln.support.loading import read_text
 from nnkiln.support.options import Options
 from nnkiln.targets.npus import Npu
 
-_PACKAGE = EXTRAS["npu"].package
 _ARM_CONFIG = "Arm/vela.ini"
 _LARGEST_CONFIGURATION = 1 << 20
 _OUR_RAM = 512
 """What a RAM budget must leave for the context, the stack and alignment."""
 
 _WARNING = re.compile(r"^Warning \(supported operators\).*ofm: '(.*)'\nReason: (.*)\n(.*)", re.M)
-_MISCLAMPED = Refusal(
-    "Vela would merge it into the layer before, and clamp that wrongly",
-    "export the model with int8 throughout",
-)
-
-
-def require_vela() -> metadata.Distribution:
-    try:
-        return metadata.distribution(_PACKAGE)
-    except metadata.PackageNotFoundError:
-        raise missing("npu") from None
 
 
 class Vela:
     """It is asked again without the layers that it refuses, so that we plan their memory."""
 
-    regroups = True
-
     def __init__(self, npu: Npu, options: Options) -> None:
         self._npu = npu
         package = require_vela()
-        arm = _sections(Path(str(package.locate_file(f"ethosu/config_files/{_ARM_CONFIG}"))))[1]
+        self._settings = configparser.ConfigParser(interpolation=None)
+        shipped = Path(str(package.locate_file(f"ethosu/config_files/{_ARM_CONFIG}")))
+        arm = self._load(shipped)[1]
         self._config, own = (
-            _sections(Path(options.vela_config)) if options.vela_config else ("", [])
+            self._load(Path(options.vela_config)) if options.vela_config else ("", [])
         )
         system = _choose("System_Config", options.vela_system_config, npu.setting, own, arm)
         mode = _choose("Memory_Mode", options.vela_memory_mode, "Shared_Sram", own, arm)
@@ -75,17 +62,15 @@ class Vela:
         self._arguments += options.npu_flags
 
     def refuses(self, node: Node) -> Refusal | None:
-        return rules_of(self._npu).refuses(node)
+        return rules_of(self._npu).refuses(node) or cannot_write(node)
 
-    def convert(self, group: Graph) -> Conversion:
-        if misjudged := {n: _MISCLAMPED for n in group.nodes if _is_misclamped(n, group)}:
-            return Conversion((), misjudged)
-        exchange = Exchange(group)
-        content, log, cycles = self._run(exchange.write())
+    def convert(self, subgraph: Graph) -> Conversion:
+        exchange = Exchange(subgraph)
+        content, log, figures = _run(exchange.write(), tuple(self._arguments), self._config)
         with explaining("the output of Vela"):
             stored = Container(content).subgraph(0)
         reasons = {name: (reason, rule) for name, reason, rule in _WARNING.findall(log)}
-        left = [layer for layer in stored.layers if layer.operator != ETHOS_U]
+        left = [layer for layer in stored.layers if layer.operator != custom(self._npu.operator)]
         refusals = {
             node: self._refusal(node, *reasons.get(name, ("", "")))
             for name in (stored.tensors[i].name for layer in left for i in layer.outputs[:1])
@@ -94,28 +79,34 @@ class Vela:
         if refusals:
             return Conversion((), refusals)
         parts = list(exchange.read("Vela", content))
+        cycles, mode = round(float(figures["cycles_total"])), self._mode(figures["memory_mode"])
         for number, part in enumerate(parts):
             (node,) = part.nodes
-            if isinstance(node.op, Offloaded):
+            if isinstance(node.op, EthosU):
                 work = sum(source.op.macs(source) for source in part.sources)
-                # Vela gives one figure for all the jobs that it makes of a group.
-                node = replace(node, op=replace(node.op, work=work, estimated_cycles=cycles))
-                parts[number], cycles = Part(True, part.sources, (node,)), 0
+                # Vela gives one figure for all the jobs that it makes of a subgraph.
+                job = replace(node.op, work=work, estimated_cycles=cycles, memory_mode=mode)
+                parts[number], cycles = Part(True, part.sources, (replace(node, op=job),)), 0
         return Conversion(tuple(parts), {})
 
-    def _run(self, model: bytes) -> tuple[bytes, str, int]:
-        with tempfile.TemporaryDirectory(prefix="nnkiln-") as name:
-            folder = Path(name)
-            source, result = folder / "group.tflite", folder / "group_vela.tflite"
-            source.write_bytes(model)
-            command = [sys.executable, "-P", "-m", "ethosu.vela", str(source), *self._arguments]
-            if self._config:
-                (folder / "your.ini").write_text(self._config, "utf-8")
-                command += ["--config", str(folder / "your.ini")]
-            log = run_compiler("Vela", [*command, "--output-dir", name], result)
-            (summary,) = folder.glob("group_summary_*.csv")
-            (figures,) = csv.DictReader(summary.read_text("utf-8").splitlines())
-            return result.read_bytes(), log, round(float(figures["cycles_total"]))
+    def _load(self, path: Path) -> tuple[str, list[str]]:
+        text, parser = _parse(path)
+        self._settings.read_dict(parser)
+        return text, parser.sections()
+
+    def _mode(self, name: str) -> MemoryMode | None:
+        """None for one in a file that only `--npu-flags` names. The first port is the default."""
+
+        def second_port(area: str, section: str = f"Memory_Mode.{name}") -> bool:
+            keys = self._settings[section]
+            if f"{area}_mem_area" in keys or "inherit" not in keys:
+                return keys.get(f"{area}_mem_area") == "Axi1"
+            return second_port(area, keys["inherit"])
+
+        try:
+            return MemoryMode(name, *map(second_port, ("const", "arena", "cache")))
+        except KeyError:
+            return None
 
     def _refusal(self, node: Node, reason: str, rule: str) -> Refusal:
         rules = rules_of(self._npu)
@@ -129,22 +120,26 @@ class Vela:
         return Refusal(text, rules.remedy(node, text))
 
 
-def _is_misclamped(node: Node, group: Graph) -> bool:
-    """Vela 5.2 folds a change of sign into the layer before, if that has the zero point 0.
+@lru_cache(maxsize=8)
+def _run(
+    model: bytes, arguments: tuple[str, ...], config: str
+) -> tuple[bytes, str, Mapping[str, str]]:
+    """Give its model, log and figures. Fitting a board, or comparing targets, asks again."""
+    with tempfile.TemporaryDirectory(prefix="nnkiln-") as name:
+        folder = Path(name)
+        source, result = folder / "subgraph.tflite", folder / "subgraph_vela.tflite"
+        source.write_bytes(model)
+        command = [sys.executable, "-P", "-m", "ethosu.vela", str(source), *arguments]
+        if config:
+            (folder / "your.ini").write_text(config, "utf-8")
+            command += ["--config", str(folder / "your.ini")]
+        log = run_compiler("Vela", [*command, "--output-dir", name], result)
+        (summary,) = folder.glob("subgraph_summary_*.csv")
+        (figures,) = csv.DictReader(summary.read_text("utf-8").splitlines())
+        return result.read_bytes(), log, figures
 
-    It then keeps the old type's clamp, and so loses half of the range.
-    """
-    if not isinstance(node.op, Quantize):
-        return False
-    source, result = node.inputs[0], node.output
-    maker = group.producers.get(source)
-    while maker and isinstance(maker.op, Reshape):
-        maker = group.producers.get(maker.inputs[0])
-    flips = {source.dtype.name, result.dtype.name} == {"int8", "uint8"}
-    return flips and source.zero_point == 0 and isinstance(maker and maker.op, WeightedSum)
 
-
-def _sections(path: Path) -> tuple[str, list[str]]:
+def _parse(path: Path) -> tuple[str, configparser.ConfigParser]:
     parser = configparser.ConfigParser(interpolation=None)
     text = read_text(path, _LARGEST_CONFIGURATION)
     try:
@@ -157,7 +152,7 @@ def _sections(path: Path) -> tuple[str, list[str]]:
             f"{path} is not a Vela configuration",
             "It has no [System_Config.NAME] or [Memory_Mode.NAME] section.",
         )
-    return text, parser.sections()
+    return text, parser
 
 
 def _choose(kind: str, wanted: str | None, default: str, own: list[str], arm: list[str]) -> str:

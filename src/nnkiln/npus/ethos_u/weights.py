@@ -11,10 +11,10 @@ from itertools import product
 
 import numpy as np
 
-from nnkiln.formats.ethos_u import Hardware, StreamError
-from nnkiln.formats.ethos_u.operations import Operation
 from nnkiln.ir import Array
-from nnkiln.npus.ethos_u.vela import require_vela
+from nnkiln.npus.ethos_u.installed import require_vela
+from nnkiln.npus.ethos_u.stream import Hardware, StreamError
+from nnkiln.npus.ethos_u.stream.operations import Operation
 
 _SECONDS = 60
 _INPUT_GROUP = 8

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from itertools import accumulate
 
-from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.offload import CACHE_LINE, OffloadedKernel
 from nnkiln.backend.kernels.syntax import linear, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
-from nnkiln.backend.lowering.offloaded import NeutronJob
-from nnkiln.npus.driver_calls import CALL_INSTRUCTIONS, blob, checked, driver_function
+from nnkiln.npus.driver_calls import blob, checked, driver_function
+from nnkiln.npus.neutron.job import Neutron
 from nnkiln.targets import Target
 
 CONTEXT_BYTES = 512
@@ -19,11 +18,8 @@ CONTEXT_BYTES = 512
 publish the size, so the code asks the driver whether this is enough."""
 
 
-class NeutronKernel(OffloadedKernel[NeutronJob]):
+class NeutronKernel(OffloadedKernel[Neutron]):
     """The job is prepared and released in each run, so the driver holds nothing in between."""
-
-    operator = NeutronJob
-    scratch_type = "uint8_t"
 
     def __init__(self, step: Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
@@ -34,13 +30,10 @@ class NeutronKernel(OffloadedKernel[NeutronJob]):
         self.stack_bytes = 160 + 8 * (len(operand_names(step)) + len(job.scratches))
         self.notice = (
             f"This model runs on {job.npu}. Link NXP's Neutron driver and firmware, from the SDK"
-            f" that matches neutron-converter {job.converter}. Power the NPU before init, which"
-            " calls neutronInit. The NPU must be able to reach the arena and the weights. The"
-            " driver's own stack is not counted here."
+            f" that matches version {job.converter} of its converter. Power the NPU before init,"
+            " which calls neutronInit. The NPU must be able to reach the arena and the weights."
+            " The driver's own stack is not counted here."
         )
-
-    def cost(self, rows: int) -> Cost:
-        return Cost(CALL_INSTRUCTIONS)
 
     def start_up(self, unit: Unit, band: int) -> list[str]:
         lines = []

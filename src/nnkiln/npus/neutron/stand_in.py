@@ -7,9 +7,12 @@ from itertools import pairwise
 
 from nnkiln.execute.devices.stand_in import HostCall, Memory, StandIn
 from nnkiln.ir import Node
-from nnkiln.ir.ops.offloaded import Neutron
 from nnkiln.npus.driver_stand_in import check_aligned, misuse, packaged, words
+from nnkiln.npus.neutron.job import Neutron
 from nnkiln.npus.neutron.kernel import CONTEXT_BYTES
+
+_ALIGNMENT = 16
+"""As NeutronDriver.h asks."""
 
 
 class Driver:
@@ -37,9 +40,9 @@ class Driver:
             raise misuse("prepared a job before neutronInit")
         if self._prepared:
             raise misuse("prepared a job before it had released the last")
-        check_aligned(handle, "the driver's record")
+        check_aligned(handle, "the driver's record", _ALIGNMENT)
         microcode, weights, kernels = words(memory, config, 3)
-        check_aligned(microcode, "the microcode")
+        check_aligned(microcode, "the microcode", _ALIGNMENT)
         # Shorter microcode is tried first, so that no comparison reads past the end of its match.
         for op, node in sorted(self._jobs, key=lambda job: len(job[0].microcode)):
             if memory.read(microcode, len(op.microcode)) == op.microcode:
@@ -47,10 +50,10 @@ class Driver:
                 break
         else:
             raise misuse("passed microcode that is not the model's")
-        check_aligned(weights, "the weights")
+        check_aligned(weights, "the weights", _ALIGNMENT)
         memory.read(weights, len(op.weights))
         if op.kernels is not None:
-            check_aligned(kernels, "the kernels")
+            check_aligned(kernels, "the kernels", _ALIGNMENT)
             memory.read(kernels, len(op.kernels))
         return 0
 
@@ -70,10 +73,10 @@ class Driver:
             if start + size > following:
                 raise misuse("passed buffers that overlap")
         for start, size in read:
-            check_aligned(start, "an input")
+            check_aligned(start, "an input", _ALIGNMENT)
             memory.read(start, size)
         for start, size in written:
-            check_aligned(start, "an output or the scratch")
+            check_aligned(start, "an output or the scratch", _ALIGNMENT)
             memory.write(start, bytes(size))
         self._prepared[handle] = op, node
         return 0

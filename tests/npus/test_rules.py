@@ -4,9 +4,9 @@ import pytest
 
 import nnkiln
 from nnkiln.backend.partition import survey
-from nnkiln.backend.partition.rules import quantities, rules_of
 from nnkiln.cli import main
 from nnkiln.formats.tflite.operators import IMPORTERS
+from nnkiln.npus.rules import quantities, rules_of
 from nnkiln.targets.npus import all_npus
 from tests.support.builder import Builder
 from tests.support.compiled import load_built

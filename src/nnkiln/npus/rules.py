@@ -1,4 +1,4 @@
-"""Hold a node against an NPU's published limits, which `limits/FAMILY.toml` has as data."""
+"""Hold a node against an NPU's published limits, which its family's `limits.toml` has as data."""
 
 from __future__ import annotations
 

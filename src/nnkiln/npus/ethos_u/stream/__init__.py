@@ -1,6 +1,6 @@
 """Command streams for Arm's Ethos-U55 and U65, as Vela writes them for the core driver."""
 
-from nnkiln.formats.ethos_u.operations import survey
-from nnkiln.formats.ethos_u.payload import Hardware, StreamError, read_commands, read_payload
+from nnkiln.npus.ethos_u.stream.operations import survey
+from nnkiln.npus.ethos_u.stream.payload import Hardware, StreamError, read_commands, read_payload
 
 __all__ = ["Hardware", "StreamError", "read_commands", "read_payload", "survey"]

@@ -1,11 +1,13 @@
-"""Write a group for a vendor's compiler, and find our own layers in what comes back."""
+"""Write a subgraph for a vendor's compiler, and find our own layers in what comes back."""
 
 from __future__ import annotations
 
 import os
+import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+import sysconfig
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +17,7 @@ from nnkiln.execute.stimuli import random_samples
 from nnkiln.formats import tflite
 from nnkiln.formats.tflite.operators import EXPORTERS
 from nnkiln.ir import Graph, Node, Tensor
-from nnkiln.ir.ops import Conv2D, DepthwiseConv2D, Interpreter
+from nnkiln.ir.ops import Interpreter
 from nnkiln.ir.ops.offloaded import Offloaded
 from nnkiln.ir.ops.requantization import Rounding
 from nnkiln.support.errors import InputError
@@ -24,14 +26,12 @@ _SECONDS = 1800
 _SHOWN_LINES = 6
 
 
-@dataclass(frozen=True)
-class Conversion:
-    parts: tuple[Part, ...]
-    refusals: Mapping[Node, Refusal]
+class CompilerError(InputError):
+    """A vendor's compiler ran, and gave no model that we can use."""
 
 
 def cannot_write(node: Node) -> Refusal | None:
-    """Both vendors' compilers read TFLite."""
+    """All vendors' compilers read TFLite."""
     if type(node.op) not in EXPORTERS:
         return Refusal(f"nnkiln does not offload {node.op.name}")
     scaling = getattr(getattr(node.op, "arithmetic", node.op), "requantization", None)
@@ -39,14 +39,6 @@ def cannot_write(node: Node) -> Refusal | None:
         return Refusal(
             "it rounds down, as TI's NPU does, and this one rounds to the nearest",
             "quantize the float model with `nnkiln quantize` instead",
-        )
-    convolves = isinstance(node.op, Conv2D | DepthwiseConv2D)
-    if convolves and node.inputs[0].dtype == np.int8 and node.inputs[1].zero_point:
-        # It is written in uint8, between conversions. Vela 5.2 merges those, and can keep uint8's
-        # lower clamp for the int8 result.
-        return Refusal(
-            "its int8 weights have a zero point, which TFLite allows only in uint8",
-            "quantize the model with symmetric int8 weights",
         )
     operands = dict.fromkeys(tensor for tensor in node.inputs if tensor.data is None)
     alone = Graph(tuple(operands), node.outputs, (node,))
@@ -67,6 +59,12 @@ def _agree(ours: Graph, theirs: Graph) -> bool:
     (sample,) = random_samples(ours, 1)
     results = zip(Interpreter(ours).run(sample), Interpreter(theirs).run(sample), strict=True)
     return all(np.allclose(a, b, rtol=0, atol=1, equal_nan=True) for a, b in results)
+
+
+def find_program(*names: str) -> str | None:
+    """On the PATH, or beside Python, where pip puts a package's programs."""
+    folders = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
+    return next(filter(None, (shutil.which(name, path=folders) for name in names)), None)
 
 
 def run_compiler(tool: str, command: Sequence[str | Path], result: Path) -> str:
@@ -94,15 +92,15 @@ def run_compiler(tool: str, command: Sequence[str | Path], result: Path) -> str:
     ending = (
         f"It exited with status {done.returncode}." if done.returncode else "It wrote no model."
     )
-    raise InputError(f"{tool} failed", *said[-_SHOWN_LINES:], ending)
+    raise CompilerError(f"{tool} failed", *said[-_SHOWN_LINES:], ending)
 
 
 class Exchange:
-    """One group. Its tensors travel under numbers, since a model's own names need not be unique."""
+    """One subgraph. Its tensors travel under numbers, since their own names need not be unique."""
 
-    def __init__(self, group: Graph) -> None:
-        self.group = group
-        computed = (*group.inputs, *group.producers)
+    def __init__(self, subgraph: Graph) -> None:
+        self.subgraph = subgraph
+        computed = (*subgraph.inputs, *subgraph.producers)
         self._tensors = {f"tensor{number}": tensor for number, tensor in enumerate(computed)}
         self._names = {tensor: name for name, tensor in self._tensors.items()}
 
@@ -112,9 +110,13 @@ class Exchange:
         def renamed(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
             return tuple(twins.get(tensor, tensor) for tensor in tensors)
 
-        group = self.group
-        nodes = (Node(n.op, renamed(n.inputs), renamed(n.outputs), n.layers) for n in group.nodes)
-        return tflite.write(Graph(renamed(group.inputs), renamed(group.outputs), tuple(nodes)))
+        subgraph = self.subgraph
+        nodes = (
+            Node(n.op, renamed(n.inputs), renamed(n.outputs), n.layers) for n in subgraph.nodes
+        )
+        return tflite.write(
+            Graph(renamed(subgraph.inputs), renamed(subgraph.outputs), tuple(nodes))
+        )
 
     def owners(self, name: str) -> tuple[Node, ...]:
         """The nodes that were written as the layer whose output has this name.
@@ -126,21 +128,27 @@ class Exchange:
         if tensor is None:
             return ()
         if derived == "padded":
-            return self.group.consumers.get(tensor, ())
-        return (self.group.producers[tensor],) if tensor in self.group.producers else ()
+            return self.subgraph.consumers.get(tensor, ())
+        return (self.subgraph.producers[tensor],) if tensor in self.subgraph.producers else ()
 
     def read(self, tool: str, content: bytes) -> tuple[Part, ...]:
         """Give the converted model's nodes, joined to our tensors, with the nodes that each was."""
-        converted, group = tflite.read(content, f"the output of {tool}"), self.group
+        try:
+            converted, subgraph = tflite.read(content, f"the output of {tool}"), self.subgraph
+        except InputError as error:
+            raise CompilerError(error.summary, *error.details) from error
         joined: dict[Tensor, Tensor] = {}
-        for theirs, ours in ((converted.inputs, group.inputs), (converted.outputs, group.outputs)):
+        for theirs, ours in (
+            (converted.inputs, subgraph.inputs),
+            (converted.outputs, subgraph.outputs),
+        ):
             named = [self._tensors.get(tensor.name) for tensor in theirs]
             order = [tensor for tensor in named if tensor] if set(named) == set(ours) else ours
             if [(t.shape, t.dtype) for t in theirs] != [(t.shape, t.dtype) for t in order]:
-                raise InputError(f"{tool} changed the inputs or outputs of what it was given")
+                raise CompilerError(f"{tool} changed the inputs or outputs of what it was given")
             joined.update(zip(theirs, order, strict=True))
-        if len(joined) < len(group.inputs) + len(group.outputs):
-            raise InputError(f"{tool} merged some inputs or outputs of what it was given")
+        if len(joined) < len(subgraph.inputs) + len(subgraph.outputs):
+            raise CompilerError(f"{tool} merged some inputs or outputs of what it was given")
 
         parts = []
         for node, sources in self._attribute(converted).items():
@@ -148,7 +156,7 @@ class Exchange:
             inputs, outputs = (
                 tuple(joined.get(t, t) for t in side) for side in (node.inputs, node.outputs)
             )
-            placed = Node(node.op, inputs, outputs, layers or group.nodes[-1].layers)
+            placed = Node(node.op, inputs, outputs, layers or subgraph.nodes[-1].layers)
             parts.append(Part(isinstance(node.op, Offloaded), tuple(sources), (placed,)))
         return tuple(parts)
 
@@ -159,7 +167,7 @@ class Exchange:
         """
         found: dict[Node, list[Node]] = {node: [] for node in converted.nodes}
         jobs = [node for node in converted.nodes if isinstance(node.op, Offloaded)]
-        free = dict.fromkeys(self.group.nodes)
+        free = dict.fromkeys(self.subgraph.nodes)
         for node in (node for node in converted.nodes if node not in jobs):
             for ours in self.owners(node.name) or free:
                 alike = (ours.op.name, ours.outputs[0].size) == (node.op.name, node.outputs[0].size)
@@ -172,13 +180,13 @@ class Exchange:
                 t for n in converted.nodes if n not in jobs and _follows(n, job) for t in found[n]
             )
             waiting = [ours for tensor in job.outputs for ours in self.owners(tensor.name)]
-            waiting += [self.group.producers.get(t, ours) for ours in read for t in ours.inputs]
+            waiting += [self.subgraph.producers.get(t, ours) for ours in read for t in ours.inputs]
             waiting += free if job is jobs[-1] else ()
             for ours in waiting:
                 if ours in free:
                     found[job].append(ours)
                     del free[ours]
-                    waiting += (self.group.producers.get(t, ours) for t in ours.inputs)
+                    waiting += (self.subgraph.producers.get(t, ours) for t in ours.inputs)
         return found
 
 

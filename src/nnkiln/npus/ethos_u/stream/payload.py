@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.formats.ethos_u import opcodes
+from nnkiln.npus.ethos_u.stream import opcodes
 
 _MARK = b"COP1"
 _CONFIGURATION, _STREAM, _PADDING = 1, 2, 5
@@ -20,6 +20,10 @@ ALIGNMENT = 16
 
 class StreamError(ValueError):
     """The message completes "the command stream"."""
+
+    def __init__(self, what: str, where: str = "") -> None:
+        super().__init__(where + what)
+        self.what = what
 
 
 @dataclass(frozen=True)
@@ -59,7 +63,7 @@ class Command:
         return self[register] >> first & (1 << count) - 1
 
     def error(self, what: str) -> StreamError:
-        return StreamError(f"has a {self.name} at word {self.position} that {what}")
+        return StreamError(what, f"has a {self.name} at word {self.position} that ")
 
 
 def read_payload(payload: bytes) -> tuple[Hardware, Sequence[int]]:

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.formats.ethos_u.payload import Command, Hardware
 from nnkiln.ir import Shape
 from nnkiln.ir.ops import Axis, Window
+from nnkiln.npus.ethos_u.stream.payload import Command, Hardware
 
 CONSTANTS, SCRATCH, FAST_SCRATCH = range(3)
 SHRAM = 8

@@ -1,0 +1,5 @@
+"""TI's NPU, for which there are only published limits."""
+
+from nnkiln.npus.accelerator import Accelerator
+
+ACCELERATOR = Accelerator
