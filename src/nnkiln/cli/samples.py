@@ -23,7 +23,7 @@ Mean = Annotated[
     ),
 ]
 Std = Annotated[str | None, typer.Option(metavar="X[,X...]", help="See --mean.")]
-Resizing = Annotated[Resize, typer.Option(help="How an image is made to fit the input.")]
+Resizing = Annotated[Resize, typer.Option(help="How to resize an image to the input.")]
 
 
 def open_samples(

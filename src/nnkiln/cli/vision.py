@@ -24,7 +24,7 @@ Labels = Annotated[
 ]
 Fit = Annotated[
     Resize | None,
-    typer.Option(help="How a picture is made to fit. By default stretch, or letterbox for YOLO."),
+    typer.Option(help="How to resize the image. By default stretch, or letterbox for YOLO."),
 ]
 Decoder = Annotated[
     str | None,
@@ -88,7 +88,7 @@ def classify(
     baud: Baud = DEFAULT_BAUD,
     as_json: Json = False,
 ) -> None:
-    """Name what is in images, videos or a camera's view."""
+    """Classify images, videos or camera frames."""
     from nnkiln.apps.vision.task import prepare_task
     from nnkiln.cli.watching import Watch, watch
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from nnkiln.support.loading import read_text
 
 _MOST_BYTES = 4 << 20
 _DEVICE_TYPES = {"0": "CPU", "1": "EVE", "2": "OPENCL"}
+_STAMP = re.compile(r"\d+,\w+:\w+:(Start|End),\d+", re.ASCII)
 _APPLICATION = "Application"
 
 
@@ -28,7 +30,7 @@ def read_timeline(path: Path) -> dict[str, list[Bar]]:
     cores: dict[tuple[int, str], str] = {}
     for number, row in enumerate(read_text(path, _MOST_BYTES).splitlines(), 1):
         match [cell.strip() for cell in row.split(",")]:
-            case [index, event, time, *device] if index.isdecimal() and time.isdecimal():
+            case [index, event, time, *device] if _STAMP.fullmatch(f"{index},{event},{time}"):
                 times[int(index), event] = int(time)
                 if len(device) > 1 and device[0] in _DEVICE_TYPES:
                     core = _DEVICE_TYPES[device[0]] + device[1]

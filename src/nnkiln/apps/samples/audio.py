@@ -89,7 +89,7 @@ def open_wav(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessing)
         f"sound at {sound.rate:,} Hz is {'mixed to mono and ' * (mixed and sound.channels > 1)}"
         f"cut into windows of {window:,} frames, the last filled with silence"
     )
-    return Source(path, count, read, count > 1, notices=(notice,), kind="sound")
+    return Source(path, count, read, count > 1, notices=(notice,), kind="sound", rate=sound.rate)
 
 
 def _check_range(path: Path, tensor: Tensor) -> None:

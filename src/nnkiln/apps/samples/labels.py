@@ -103,7 +103,11 @@ def _from_text(path: Path, samples: Samples) -> ArrayLike:
     if not by_file:
         return numbers
     names = (" ".join(cells[:-1]) if column is None else cells[0] for _, cells in rows)
-    return _by_file(dict(zip(names, numbers, strict=True)), path, samples)
+    labels: dict[str, float] = {}
+    for name, number, (line, _) in zip(names, numbers, rows, strict=True):
+        if labels.setdefault(name, number) is not number and labels[name] != number:
+            raise InputError(f"line {line} of {path} gives {name} a second, different label")
+    return _by_file(labels, path, samples)
 
 
 def _cell(cells: Sequence[str], column: int | None) -> str:

@@ -24,6 +24,27 @@ class Source:
     """Whether it leaves out the input's batch axis of 1."""
     notices: tuple[str, ...] = ()
     kind: Literal["numbers", "image", "sound"] = "numbers"
+    headings: tuple[str, ...] = ()
+    """Those of a table's columns that are read."""
+    rate: int = 0
+    """A sound's frames in a second."""
+
+
+def check_alike(sources: Sequence[Source]) -> None:
+    """Columns are read by position and nothing is resampled, so files must agree in both."""
+    orders: dict[frozenset[str], Source] = {}
+    for source in sources:
+        other = orders.setdefault(frozenset(source.headings), source)
+        if source.headings != other.headings:
+            raise InputError(
+                f"{source.path} has its columns in another order than {other.path}",
+                f"They are {', '.join(source.headings[:12])}. Put them in the model's order.",
+            )
+        if source.rate != other.rate:
+            raise InputError(
+                f"{source.path} is sound at {source.rate:,} Hz, and {other.path} at {other.rate:,}",
+                "Resample them all to the rate at which the model was trained.",
+            )
 
 
 def only_input(path: Path, inputs: Sequence[Tensor]) -> Tensor:

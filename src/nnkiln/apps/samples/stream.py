@@ -15,7 +15,7 @@ from nnkiln.apps.samples.arrays import is_numpy, open_numpy, open_raw
 from nnkiln.apps.samples.audio import check_takes_sound, open_wav
 from nnkiln.apps.samples.images import SUFFIXES, is_image, open_image
 from nnkiln.apps.samples.preprocessing import Preprocessing
-from nnkiln.apps.samples.source import Source
+from nnkiln.apps.samples.source import Source, check_alike
 from nnkiln.apps.samples.tables import open_table
 from nnkiln.apps.samples.values import Sample, is_stack, wanted
 from nnkiln.ir import Array, Graph, Tensor
@@ -142,6 +142,7 @@ def _open_folder(
             skipped.append(file)
     if not sources:
         raise InputError(f"{folder} holds no samples", _KINDS)
+    check_alike(sources)
     return sources, skipped
 
 

@@ -28,6 +28,7 @@ class _Body:
     first_line: int
     width: int
     columns: tuple[int, ...]
+    headings: tuple[str, ...]
 
     def rows(self, each_sample: int) -> Iterator[Array]:
         rows = (row for row in self.table.rows() if row[0] >= self.first_line)
@@ -67,7 +68,7 @@ def open_table(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessin
             values = values.T if len(body.columns) in channels_first else values
             yield (preprocessing.store(values, target, f"sample {index} of {path}"),)
 
-    return Source(path, count, read, count > 1, notices=tuple(notices))
+    return Source(path, count, read, count > 1, notices=tuple(notices), headings=body.headings)
 
 
 def _find_body(table: Table, tensor: Tensor, widths: set[int]) -> tuple[_Body, list[str]]:
@@ -83,11 +84,14 @@ def _find_body(table: Table, tensor: Tensor, widths: set[int]) -> tuple[_Body, l
         if position:
             notices.append(f"the lines above line {line} of {table.path} are taken as headings")
         columns = [*range(len(cells))]
-        if len(cells) not in widths:
-            named = dict(enumerate(headings))
-            columns = [
-                n for n in columns if named.get(n, "?" * bool(cells[n])).lower() not in _BOOKKEEPING
-            ]
+        named = dict(enumerate(heading.lower() for heading in headings))
+        features = [n for n in columns if named.get(n, "?" * bool(cells[n])) not in _BOOKKEEPING]
+        headed = len(headings) == len(cells)
+        if len(cells) not in widths or (headed and len(features) in widths):
+            columns = features
+        elif headed and features != columns:
+            extra = ", ".join(repr(headings[n]) for n in columns if n not in features)
+            notices.append(f"the column(s) {extra} go to the model, which needs {len(cells)} a row")
         if len(columns) not in widths | {1} or (len(columns) == 1 and len(widths) > 1):
             raise InputError(
                 f"line {line} of {table.path} (sample 0) has {len(cells)} cell(s)",
@@ -95,7 +99,8 @@ def _find_body(table: Table, tensor: Tensor, widths: set[int]) -> tuple[_Body, l
                 f"A row needs {' or '.join(map(str, sorted(widths)))} numbers. "
                 "Another column must have the heading label, index or time.",
             )
-        return _Body(table, line, len(cells), tuple(columns)), notices
+        names = tuple(named[n] for n in columns) if headed else ()
+        return _Body(table, line, len(cells), tuple(columns), names), notices
     raise InputError(f"{table.path} holds no samples", "It has no row of numbers.")
 
 
