@@ -19,7 +19,7 @@ def load_model(
         list[str] | None,
         typer.Option(
             metavar="[NAME=]SHAPE",
-            help="Set an input's dynamic dimensions, as in 1,17,19,3. Repeat it for several inputs.",
+            help="Set an input's dynamic dimensions, as in 1,17,19,3. Repeat it for each input.",
         ),
     ] = None,
     cut_inputs: Annotated[
