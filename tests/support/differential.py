@@ -11,6 +11,7 @@ from nnkiln.targets import find_target
 from tests.support.compiled import assert_close_enough, load_built
 from tests.support.draws import Draws
 from tests.support.oracles import tflite_micro
+from tests.support.typed_layers import TypedBuilder
 
 LEVELS = ("-O0", "-O1", "-O2", "-O3", "-Os", "-O2 -flto")
 _STRICT = "-Wall -Wextra -Werror"
@@ -28,10 +29,12 @@ class OddDraws(Draws):
 
     def floats(self):
         window, size = self.window()
-        x = self.builder.input((1, *size, self.between(1, 9)), dtype=np.dtype(np.float32))
+        typed = TypedBuilder()
+        vars(typed).update(vars(self.builder))  # It adds to the same graph.
+        x = typed.image((1, *size, self.between(1, 9)), "float32")
         if self.pick(True, False):
-            return self.builder.depthwise(x, **window)
-        return self.builder.conv(x, self.between(1, 9), activation="relu", **window)
+            return typed.depthwise(x, **window)
+        return typed.conv(x, self.between(1, 9), activation="relu", **window)
 
     def widened(self):
         """One loop then walks two parts of the arena at different strides."""
