@@ -2,8 +2,6 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 import nnkiln
 from nnkiln.execute.toolchains import find_toolchain
 from nnkiln.execute.toolchains.gcc import gcc_on_path

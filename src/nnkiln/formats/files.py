@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 from nnkiln.formats import tensorflow, tflite
@@ -11,7 +13,7 @@ from nnkiln.formats.foreign import FORMATS, refuse_by_contents, unknown_file, un
 from nnkiln.formats.limits import MAX_FILE_BYTES, reading_file
 from nnkiln.formats.selection import Selection
 from nnkiln.formats.streaming import carry_state
-from nnkiln.ir import Graph
+from nnkiln.ir import Graph, SourceFile
 from nnkiln.support.errors import InputError
 
 _ONNX_START = rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
@@ -23,7 +25,9 @@ def read_model(path: Path, selection: Selection | None = None) -> Graph:
     selection = selection or Selection()
     data = _contents(path)
     with reading_file(len(data)):
-        return carry_state(_read(path, data, selection), selection.state, str(path))
+        graph = carry_state(_read(path, data, selection), selection.state, str(path))
+    source = SourceFile(path.name, hashlib.sha256(data).hexdigest(), selection.flags())
+    return replace(graph, source=source)
 
 
 def _read(path: Path, data: bytes, selection: Selection) -> Graph:

@@ -32,6 +32,21 @@ class Selection:
     state: Mapping[str, str] = field(default_factory=dict)
     """By an output's name, the input to which it is carried for the next run."""
 
+    def flags(self) -> tuple[str, ...]:
+        """The words of a command line that would choose the same."""
+        shapes = [
+            f"{name}=" * (name is not None) + ",".join(map(str, shape))
+            for name, shape in self.input_shapes.items()
+        ]
+        values = {
+            "--input-shape": shapes,
+            "--cut-inputs": self.cut_inputs,
+            "--cut-outputs": self.cut_outputs,
+            "--custom-op": self.custom_operators,
+            "--state": [f"{output}={name}" for output, name in self.state.items()],
+        }
+        return tuple(word for flag in values for each in values[flag] for word in (flag, each))
+
     def shapes_by_position(self, inputs: Sequence[str], source: str) -> dict[int, Shape]:
         """The shapes that were chosen, by their position among the names of the model's inputs."""
         shapes = {}

@@ -15,7 +15,7 @@ from nnkiln.apps.vision.feeding import Feeding
 from nnkiln.apps.vision.resampling import WEIGHT_BITS, Resampling, plan_resampling
 from nnkiln.apps.vision.task import Task
 from nnkiln.backend.codegen.text import comment, string_literal, templates
-from nnkiln.backend.kernels.syntax import c_type, linear, literal
+from nnkiln.backend.kernels.syntax import linear, literal
 from nnkiln.support.errors import InputError
 
 PIXEL_BYTES = {"rgb888": 3, "rgb565": 2, "yuyv": 2, "gray": 1}
@@ -125,7 +125,6 @@ def _postprocessing(task: Task) -> dict[str, object]:
         "decoder": decoder,
         "outputs": tensors,
         "labels": task.labels,
-        "score_type": c_type(scores.dtype),
         "limits": integer and (int(np.iinfo(scores.dtype).min), int(np.iinfo(scores.dtype).max)),
         "largest_fraction": LARGEST_FRACTION,
     }
