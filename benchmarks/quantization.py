@@ -105,12 +105,15 @@ def under_litert(content: bytes, samples: np.ndarray, stateful: bool = False) ->
             interpreter = litert.Interpreter(model_content=content, num_threads=1)
             interpreter.allocate_tensors()
         (source,), (scores,) = interpreter.get_input_details(), interpreter.get_output_details()
-        (scale, zero), limits = source["quantization"], np.iinfo(source["dtype"])
-        stored = np.clip(np.rint(sample / scale) + zero, limits.min, limits.max)
+        (scale, zero), stored = source["quantization"], sample
+        if scale:
+            limits = np.iinfo(source["dtype"])
+            stored = np.clip(np.rint(sample / scale) + zero, limits.min, limits.max)
         interpreter.set_tensor(source["index"], stored.astype(source["dtype"]))
         interpreter.invoke()
         scale, zero = scores["quantization"]
-        results.append((np.float32(interpreter.get_tensor(scores["index"]).ravel()) - zero) * scale)
+        output = np.float32(interpreter.get_tensor(scores["index"]).ravel())
+        results.append((output - zero) * (scale or 1))
     return np.array(results)
 
 

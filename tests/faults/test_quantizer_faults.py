@@ -32,14 +32,18 @@ def rescaled(x):
 
 
 @pytest.mark.parametrize("head", [joined, rescaled])
-def test_scores_beside_boxes_draw_a_warning_and_survive_a_split(head):
+def test_scores_beside_boxes_survive_in_a_wider_output_or_a_split_one(head):
     graph = float_graph(lambda x: head(x).reshape((1, 36, 6)).transpose((0, 2, 1)))
-    (warning,) = nnkiln.quantize(as_model(graph), SAMPLES).report()["warnings"]
+    (expected,), whole = run_float(graph, SAMPLES), nnkiln.quantize(as_model(graph), SAMPLES)
+    assert error(run(whole.content, SAMPLES)[0][:, :, 4:], expected[:, :, 4:]) < 0.03
+    warning = whole.report()["warnings"][-1]
     assert "mixes ranges along axis 1" in warning and "--split-outputs" in warning
+    with pytest.raises(nnkiln.CheckError, match="--split-outputs"):
+        nnkiln.quantize(as_model(graph), SAMPLES, edges="int8")
     result = nnkiln.quantize(as_model(graph), SAMPLES, split_outputs=True)
     assert not result.report()["warnings"]
     assert [each["name"] for each in result.report()["outputs"]] == ["y0_0_3", "y0_4_5"]
-    (boxes, scores), (expected,) = run(result.content, SAMPLES), run_float(graph, SAMPLES)
+    boxes, scores = run(result.content, SAMPLES)
     assert error(boxes, expected[:, :, :4]) < 0.02
     assert error(scores, expected[:, :, 4:]) < 0.02
 

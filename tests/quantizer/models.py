@@ -1,8 +1,11 @@
 """Small float models, and other people's interpreters seen through real values."""
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 from ai_edge_litert import schema_py_generated as schema
 
 import nnkiln
@@ -66,7 +69,9 @@ def _edges(content, role):
 
 def stored(content, reals):
     return [
-        np.clip(np.rint(x / scale) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max).astype(dtype)
+        np.clip(
+            np.rint(x / np.float64(scale)) + zero, np.iinfo(dtype).min, np.iinfo(dtype).max
+        ).astype(dtype)
         if scale
         else x
         for x, (dtype, scale, zero) in zip(reals, _edges(content, "inputs"), strict=True)
@@ -86,6 +91,28 @@ def run(content, samples, oracle=litert_reference):
 
 def run_float(graph, samples):
     return run(tflite.write(graph), samples)
+
+
+def run_all(content, samples, oracle=litert_reference):
+    """The first output's real values, for samples that have an array for each input."""
+    return np.array([real(content, oracle(content, stored(content, x)))[0] for x in samples])
+
+
+def onnx_model(folder, text, **constants):
+    """Save a graph in ONNX's own syntax. Give it loaded, and onnxruntime's first output for it."""
+    model = onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["": 18]> model {text}')
+    for name, value in constants.items():
+        value = np.asarray(value)
+        value = value.astype(np.float32) if value.dtype == float else value
+        model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+    onnx.save(model, folder / "model.onnx")
+    return nnkiln.load(folder / "model.onnx"), partial(under_onnxruntime, folder / "model.onnx")
+
+
+def under_onnxruntime(path, samples):
+    session = onnxruntime.InferenceSession(path)
+    names = [each.name for each in session.get_inputs()]
+    return np.array([session.run(None, dict(zip(names, x, strict=True)))[0] for x in samples])
 
 
 def error(actual, expected):

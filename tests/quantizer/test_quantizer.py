@@ -97,7 +97,7 @@ def test_bias_correction_cancels_the_mean_error_of_rounded_weights():
     samples = np.float32([[[n / 50, *[0.1] * 1000]] for n in range(-5, 6)])
     for corrected, offset in ((True, 0), (False, -40)):
         content = nnkiln.quantize(
-            model, samples, bias_correction=corrected, activations="int16"
+            model, samples, bias_correction=corrected, keep="*=int16", edges="float", max_error=9
         ).content
         assert np.abs(run(content, samples)[0] - samples @ weights - offset).max() < 0.01
 
@@ -147,7 +147,7 @@ def test_the_worst_layer_comes_first_and_the_output_s_error_is_litert_s():
         return net.apply("TANH", difference * 20)
 
     graph, samples = float_graph(function, (1, 2)), draw(16, 1, 2)
-    result = nnkiln.quantize(as_model(graph), samples)
+    result = nnkiln.quantize(as_model(graph), samples, keep="0-=int8", edges="int8", max_error=9)
     report = result.report()
     errors = [layer["error"] for layer in report["layers"]]
     assert (report["layers"][0]["index"], len(errors)) == (1, 3)

@@ -12,7 +12,8 @@ from nnkiln.apps.samples import Data, Numbers, Preprocessing, read_samples
 from nnkiln.apps.samples.labels import read_labels
 from nnkiln.formats.tflite.container import is_as_written
 from nnkiln.quantizer import Outcome, check_destination, quantize_graph
-from nnkiln.quantizer.settings import Settings
+from nnkiln.quantizer.selection import Keep, parse_keep
+from nnkiln.quantizer.settings import MAX_ERROR, Settings, parse_error
 from nnkiln.report.documents import Document
 from nnkiln.report.quantization import quantization_document
 from nnkiln.support.errors import InputError
@@ -57,16 +58,30 @@ def quantize(
     edges: EdgeType | None = None,
     bias_correction: bool = True,
     split_outputs: bool = False,
+    max_error: float | str = MAX_ERROR,
+    keep: Keep | None = None,
 ) -> Quantized:
     """Quantize a float model, with ranges from `data`: a file, a folder, or samples.
 
     With `labels`, a file or a class number for each sample, the report gives the accuracy before
     and after. `edges` is the type of the inputs and outputs; by default, that of the activations.
+
+    If the error is large, the layers that cause it are raised to 16 bits or floats, and so are the
+    edges unless `edges` is given. An output that is still more than `max_error` wrong raises
+    CheckError. `keep` fixes layers' precision, as in `{"0-1": "float", 7: "int16"}`.
     """
     if not isinstance(model, Model):
         raise InputError("quantize takes a model, not its path", "Load it with nnkiln.load first.")
-    edges = edges or activations
-    settings = Settings(ranges, activations, weights, edges, bias_correction, split_outputs)
+    settings = Settings(
+        ranges,
+        activations,
+        weights,
+        edges,
+        bias_correction,
+        split_outputs,
+        parse_error(max_error),
+        parse_keep(keep),
+    )
     samples = read_samples(data, model.inputs, Preprocessing.parse(mean, std, resize))
     classes = None if labels is None else read_labels(labels, samples)
     return Quantized(

@@ -35,14 +35,17 @@ def quantize(
         Estimator, typer.Option(help="How the range of an 8-bit activation is estimated.")
     ] = "mse",
     activations: Annotated[
-        ActivationType, typer.Option(help="int16 is more exact, but slower and larger in RAM.")
+        ActivationType, typer.Option(help="int16 is more accurate, but slower and needs more RAM.")
     ] = "int8",
     weights: Annotated[
-        WeightType, typer.Option(help="int4 halves the weights, and costs accuracy.")
+        WeightType, typer.Option(help="int4 halves the size of the weights, and costs accuracy.")
     ] = "int8",
     edges: Annotated[
         EdgeType | None,
-        typer.Option(help="The type of the inputs and outputs. By default, the activations'."),
+        typer.Option(
+            help="The type of the inputs and outputs. By default it is the activations', "
+            "or wider if that would cause a large error."
+        ),
     ] = None,
     bias_correction: Annotated[
         bool, typer.Option(help="Cancel the mean error that rounding the weights makes.")
@@ -51,6 +54,19 @@ def quantize(
         bool,
         typer.Option("--split-outputs", help="Split an output that mixes ranges into several."),
     ] = False,
+    max_error: Annotated[
+        str,
+        typer.Option(
+            metavar="PERCENT", help="Fail if an output's error is still larger than this."
+        ),
+    ] = "25%",
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="LAYERS=TYPE",
+            help="Hold layers in float, int16 or int8, by number or name: 0,1=float or 5-9=int16.",
+        ),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Turn a float model into an integer TFLite file, and report each layer's error."""
@@ -71,6 +87,8 @@ def quantize(
             edges=edges,
             bias_correction=bias_correction,
             split_outputs=split_outputs,
+            max_error=max_error,
+            keep=keep,
         )
     result.save(destination)
 

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnkiln.apps.samples import Samples
-from nnkiln.formats import tflite
 from nnkiln.formats.reading import UnsupportedError
-from nnkiln.ir import Array, Graph
-from nnkiln.quantizer.calibration import Statistics, calibrate
-from nnkiln.quantizer.conversion import Conversion, convert
+from nnkiln.ir import Array, Graph, Node, Tensor
+from nnkiln.quantizer import notices
+from nnkiln.quantizer.calibration import calibrate
+from nnkiln.quantizer.conversion import Converter
 from nnkiln.quantizer.evaluation import (
     Accuracy,
+    Comparison,
     LayerError,
+    OutputError,
     check_labels,
     measure_accuracy,
-    measure_errors,
 )
-from nnkiln.quantizer.outputs import Mixture, find_mixtures, split_outputs
+from nnkiln.quantizer.front_end import find_front_end
+from nnkiln.quantizer.notices import Raised
+from nnkiln.quantizer.outputs import find_mixtures, split_outputs
+from nnkiln.quantizer.precision import Choices, Planner, Precision, only_moves
 from nnkiln.quantizer.preparation import prepare
-from nnkiln.quantizer.rules import KEEPING, integer_nodes, is_real
+from nnkiln.quantizer.raising import LARGE_ERROR, Search
+from nnkiln.quantizer.selection import kept_layers
 from nnkiln.quantizer.settings import Settings
-from nnkiln.support.errors import InputError
+from nnkiln.quantizer.writing import InexpressibleError, Written, write_model
+from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.names import quoted
 from nnkiln.support.progress import announce
 
-_WORRYING_ERROR = 0.5
+_SEARCH_WORK, _FEWEST_TRIALS = 4e10, 24
 
 
 @dataclass(frozen=True)
@@ -40,6 +45,7 @@ class Outcome:
     samples: int
     layers: tuple[LayerError, ...]
     output_errors: tuple[float, ...]
+    raised: tuple[Raised, ...]
     accuracy: Accuracy | None
     warnings: tuple[str, ...]
 
@@ -52,36 +58,28 @@ def quantize_graph(
         raise InputError("there are no samples to calibrate with", "Give 100 or so typical inputs.")
     if labels is not None:
         check_labels(graph, labels)
+    kept = kept_layers(graph, settings.keep)
     try:
         real = prepare(graph, settings)
     except InputError as error:
         raise InputError(f"{source}: {error.summary}", *error.details) from None
     except (ValueError, UnsupportedError) as error:
         raise _inexpressible(source, error) from None
-    statistics = calibrate(real, samples, settings)
-    mixtures = find_mixtures(real, statistics.peaks, settings)
-    if mixtures and settings.split_outputs:
-        real = split_outputs(real, mixtures)
-        statistics = calibrate(real, samples, settings)
-        mixtures = find_mixtures(real, statistics.peaks, settings)
-    announce("Quantizing the weights")
-    conversion = convert(real, statistics, settings)
-    content, written = _written(conversion, source)
-    layers, errors = measure_errors(real, written, conversion.origins, samples)
-    warnings = (
-        *_data_warnings(real, statistics),
-        *_float_warnings(real, settings),
-        *(_mixture_warning(mixture, settings) for mixture in mixtures),
-        *(
-            f"output {quoted(tensor.name)} is {error:.0%} wrong; check --mean and --std"
-            + ", or try --activations int16" * (settings.activations == "int8")
-            for tensor, error in zip(written.outputs, errors, strict=True)
-            if error > _WORRYING_ERROR
-        ),
-    )
-    accuracy = None if labels is None else measure_accuracy(graph, written, samples, labels)
+    try:
+        quantizer = _Quantizer(real, samples, settings, kept)
+        written, errors, raised, warnings = quantizer.quantize(source)
+    except InexpressibleError as error:
+        raise _inexpressible(source, error) from None
     return Outcome(
-        content, written, settings, len(samples), tuple(layers), tuple(errors), accuracy, warnings
+        written.content,
+        written.graph,
+        settings,
+        len(samples),
+        tuple(quantizer.comparison.layer_errors(written)),
+        tuple(each.error for each in errors),
+        tuple(raised),
+        None if labels is None else measure_accuracy(graph, written.graph, samples, labels),
+        tuple(warnings),
     )
 
 
@@ -89,46 +87,130 @@ def check_destination(path: Path, model: Path) -> None:
     if path.suffix.lower() != ".tflite":
         raise InputError(f"cannot save the model as {path}", "Give a name that ends in .tflite.")
     if path.resolve() == model.resolve():
-        raise InputError(f"saving to {path} would replace the float model", "Choose another name.")
+        raise InputError(f"saving to {path} would replace the original", "Choose another name.")
 
 
-def _written(conversion: Conversion, source: str) -> tuple[bytes, Graph]:
-    try:
-        content = tflite.write(conversion.graph)
-        return content, tflite.read(content, "the result")
-    except ValueError as error:
-        raise _inexpressible(source, error) from None
-    except InputError as error:
-        raise _inexpressible(source, error.details[0].rstrip(".")) from None
+class _Quantizer:
+    def __init__(
+        self, real: Graph, samples: Samples, settings: Settings, kept: Mapping[int, str]
+    ) -> None:
+        statistics = calibrate(real, samples, settings, find_front_end(real))
+        mixtures = find_mixtures(real, statistics.peaks, settings)
+        if mixtures and settings.split_outputs:
+            real = split_outputs(real, mixtures)
+            statistics = calibrate(real, samples, settings, find_front_end(real))
+            mixtures = find_mixtures(real, statistics.peaks, settings)
+        self._real, self._settings, self._mixtures = real, settings, mixtures
+        self._front_end = find_front_end(real)
+        self._converter = Converter(real, statistics, settings)
+        self._planner = Planner(real, settings, self._floats(), kept)
+        self.comparison = Comparison(real, samples, mixtures)
+        self._tried: dict[tuple[Precision, ...], tuple[Written, list[OutputError]]] = {}
+
+    def _floats(self) -> Set[Node | Tensor]:
+        """The front end and its edges, and whatever holds values that integers cannot."""
+        real, found = self._real, set[Node | Tensor](self._front_end)
+        found.update(t for node in self._front_end for t in (*node.inputs, *node.outputs))
+        for tensor in self._converter.needs[Precision.INT8].unbounded():
+            if error := self._converter.statistics.infinities.get(tensor):
+                raise error
+            found.update([tensor, *real.consumers.get(tensor, ())])
+            found.update([real.producers[tensor]] if tensor in real.producers else [])
+        return found
+
+    def quantize(self, source: str) -> tuple[Written, list[OutputError], list[Raised], list[str]]:
+        announce("Quantizing the weights")
+        planner, limit = self._planner, self._settings.max_error
+        _, before = self._try(planner.choices)
+        trials = max(int(_SEARCH_WORK / self.comparison.trial_work), _FEWEST_TRIALS)
+        search = Search(planner.choices, planner.fixed, self._measure, trials)
+        # Whoever asks for 4-bit weights has traded accuracy for size already.
+        goal = limit if self._settings.weights == "int4" else min(limit, LARGE_ERROR)
+        raising = search.raise_until(goal, limit)
+        written, errors = self._try(raising.choices)
+        raised = notices.describe_parts(self._real, written.plan, raising.effects)
+        if max(each.error for each in errors) > limit:
+            raise self._too_wrong(source, errors, search, raising.choices)
+        worst = max(each.severity for each in before)
+        if raised and worst <= LARGE_ERROR and not _has_integers(written):
+            raise CheckError(
+                self._verdict(source, before),
+                f"To meet that, every layer would have to be float: {notices.listed(raised)}.",
+                "Allow more with --max-error, or compile the float model as it is.",
+            )
+        warnings = [
+            *notices.data_warnings(self._real, self._converter.statistics),
+            *notices.raising_warnings(raised, worst),
+            *notices.float_warnings(self._real, written.plan, self._front_end),
+            *(notices.mixture_notice(each, self._settings) for each in self._mixtures),
+            *(
+                f"output {quoted(tensor.name)} is still {each.error:.0%} wrong"
+                for tensor, each in zip(written.graph.outputs, errors, strict=True)
+                if each.error > LARGE_ERROR
+            ),
+        ]
+        if written.lacking:
+            lacking = ", ".join(written.lacking)
+            warnings.append(f"only LiteRT and nnkiln run this file: TFLite Micro lacks {lacking}")
+        return written, errors, raised, warnings
+
+    def _try(self, choices: Choices) -> tuple[Written, list[OutputError]]:
+        """The first result and the latest are remembered."""
+        if (key := tuple(choices.values())) not in self._tried:
+            written = write_model(self._converter, self._planner, choices)
+            self._tried = dict(list(self._tried.items())[:1])
+            self._tried[key] = written, self.comparison.output_errors(written.graph)
+        return self._tried[key]
+
+    def _measure(self, choices: Choices, brief: bool) -> float:
+        if brief:
+            written = write_model(self._converter, self._planner, choices)
+            errors = self.comparison.output_errors(written.graph, brief)
+        else:
+            _, errors = self._try(choices)
+        return max(each.severity for each in errors)
+
+    def _verdict(self, source: str, errors: Sequence[OutputError]) -> str:
+        error, name = max(
+            (e.error, t.name) for e, t in zip(errors, self._real.outputs, strict=True)
+        )
+        return (
+            f"{source}: output {quoted(name)} would be {100 * error:.3g}% wrong, "
+            f"and --max-error is {100 * self._settings.max_error:.3g}%"
+        )
+
+    def _too_wrong(
+        self, source: str, errors: Sequence[OutputError], search: Search, choices: Choices
+    ) -> CheckError:
+        parts = [p for p in choices if p in self._planner.fixed and choices[p] < Precision.FLOAT]
+        parts = parts or [part for part in choices if choices[part] < Precision.FLOAT]
+        effects = search.causes(parts, choices, self._settings.max_error / 2 / max(len(parts), 1))
+        causes = notices.describe_parts(self._real, self._planner.plan(choices), effects)
+        causes.sort(key=lambda each: -each.effect)
+        details = [
+            f"In {each.precision}, {each} alone makes an error of {100 * each.effect:.3g}%."
+            for each in causes[:3]
+        ]
+        details += [
+            f"The {notices.mixture_notice(each, self._settings)}." for each in self._mixtures
+        ]
+        held = ["--edges"] * bool(self._settings.edges) + ["--keep"] * bool(self._settings.keep)
+        freeing = f"Leave out {' or '.join(held)}, so that precision can rise where it must. "
+        return CheckError(
+            self._verdict(source, errors),
+            *details,
+            freeing * bool(held) + "A larger --max-error accepts the result.",
+        )
 
 
-def _inexpressible(source: str, cause: Exception | str) -> InputError:
+def _has_integers(written: Written) -> bool:
+    nodes = written.plan.nodes
+    return any(nodes[node] < Precision.FLOAT for node in nodes if not only_moves(node))
+
+
+def _inexpressible(source: str, cause: Exception) -> InputError:
     return InputError(
         f"{source} cannot be written as a quantized TFLite file",
         f"{cause}.",
         "Quantize part of it, with --cut-outputs or --cut-inputs.",
-    )
-
-
-def _data_warnings(graph: Graph, statistics: Statistics) -> Iterator[str]:
-    for tensor in graph.inputs:
-        if statistics.extents.get(tensor) == (0, 0):
-            yield f"input {quoted(tensor.name)} is 0 in every sample, so the ranges are guesses"
-
-
-def _float_warnings(graph: Graph, settings: Settings) -> Iterator[str]:
-    integer = integer_nodes(graph, settings)
-    left = [n for n in graph.nodes if n not in integer and any(map(is_real, n.inputs))]
-    names = Counter(node.op.name for node in left)
-    names = Counter({name: n for name, n in names.items() if name not in KEEPING}) or names
-    if names:
-        listed = ", ".join(f"{count} {name}" for name, count in sorted(names.items()))
-        yield f"these layers stay in floats, which an NPU leaves to the CPU: {listed}"
-
-
-def _mixture_warning(mixture: Mixture, settings: Settings) -> str:
-    advice = "try --activations int16" if settings.split_outputs else "give --split-outputs"
-    return (
-        f"output {quoted(mixture.output.name)} mixes ranges along axis {mixture.axis}: values of "
-        f"up to {mixture.small:.3g} collapse beside others of up to {mixture.large:.3g}; {advice}"
     )

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from nnkiln.apps.samples import Origin, Sample, Samples
+from nnkiln.apps.samples import Origin, Samples
 from nnkiln.formats.reading import layer_label
 from nnkiln.ir import Array, Graph, Node, Operator, Shape, Tensor, ops
-from nnkiln.quantizer.ranges import Histogram, Range, extent, union
+from nnkiln.quantizer.precision import Precision, has_integer_form, is_real
+from nnkiln.quantizer.ranges import Histogram
 from nnkiln.quantizer.rounding import Moments
-from nnkiln.quantizer.rules import KEEPING, integer_nodes, is_real
 from nnkiln.quantizer.settings import Settings
 from nnkiln.quantizer.weights import is_narrow
 from nnkiln.support.errors import InputError
@@ -23,15 +23,17 @@ from nnkiln.support.progress import counted
 @dataclass
 class Statistics:
     histograms: dict[Tensor, Histogram] = field(default_factory=dict)
-    """Of each tensor that may need a scale of its own."""
+    """Of each real tensor that is no constant."""
     means: dict[Tensor, Array] = field(default_factory=dict)
     """Of each element that a layer with weights reads."""
     moments: dict[Tensor, Moments] = field(default_factory=dict)
     """By the weights, of the inputs that they meet."""
     peaks: dict[Tensor, Array] = field(default_factory=dict)
     """The greatest magnitude of each element of an output."""
-    extents: dict[Tensor, Range] = field(default_factory=dict)
-    """Of the inputs and outputs."""
+    magnitudes: dict[Tensor, int] = field(default_factory=dict)
+    """The greatest in each tensor of whole numbers."""
+    infinities: dict[Tensor, InputError] = field(default_factory=dict)
+    """For an input that held minus infinity, what to say unless it proves to be a mask."""
 
 
 @dataclass(frozen=True)
@@ -59,59 +61,88 @@ def _quickened(node: Node) -> Node:
     return replace(node, op=_SinglePrecision(node.op), inputs=inputs)
 
 
-def in_sequence(
-    activity: str, samples: Samples, *interpreters: ops.Interpreter
-) -> Iterator[tuple[Origin, Sample]]:
-    """State carries through the samples of one file, and starts afresh with the next file."""
-    for origin, sample in zip(samples.origins(), counted(activity, samples), strict=True):
-        if not origin.index:
-            for interpreter in interpreters:
-                interpreter.reset()
-        yield origin, sample
-
-
-def calibrate(graph: Graph, samples: Samples, settings: Settings) -> Statistics:
-    integer = integer_nodes(graph, settings)
-    weighted = [n for n in graph.nodes if n in integer and isinstance(n.op, ops.WeightedSum)]
-    own = [t for n in integer if n.op.name not in KEEPING for t in n.outputs]
-    own += [t for n in integer for t in n.inputs if graph.producers.get(t) not in integer]
-    own += [t for t in graph.results if graph.producers.get(t) not in integer]
+def calibrate(graph: Graph, samples: Samples, settings: Settings, floats: Set[Node]) -> Statistics:
+    """State carries through each file of samples. The weights of `floats` are passed over."""
+    weighted = [
+        node
+        for node in graph.nodes
+        if isinstance(node.op, ops.WeightedSum)
+        and has_integer_form(node, Precision.INT8)
+        and node not in floats
+    ]
+    computed = [*graph.sources, *(t for node in graph.nodes for t in node.outputs)]
+    reshaped = {n.output: n.inputs[0] for n in graph.nodes if isinstance(n.op, ops.Reshape)}
     found = Statistics(
-        {t: Histogram() for t in (*graph.sources, *own) if is_real(t) and t.data is None},
+        {t: Histogram() for t in computed if is_real(t) and t not in reshaped},
         {n.inputs[0]: np.zeros(n.inputs[0].shape) for n in weighted},
         peaks={t: np.zeros(t.shape) for t in graph.outputs if is_real(t) and t.data is None},
+        magnitudes={t: 0 for t in computed if t.dtype.kind in "iu"},
     )
     for node in weighted:
         if moments := Moments.of(node, 4 if is_narrow(node, settings) else 8):
             found.moments.setdefault(node.inputs[1], moments)
     interpreter = ops.Interpreter(replace(graph, nodes=tuple(map(_quickened, graph.nodes))))
-    for origin, sample in in_sequence("Calibrating on sample", samples, interpreter):
+    numbered = counted("Calibrating on sample", samples)
+    for origin, sample in zip(samples.origins(), numbered, strict=True):
+        if not origin.index:
+            interpreter.reset()
         values = interpreter.trace(sample)
-        for tensor, value in values.items():
-            if tensor in found.histograms and not found.histograms[tensor].add(value):
-                raise _not_finite(graph, tensor, value, origin)
-        for state in graph.state:
-            if state.current in found.histograms:
-                found.histograms[state.current].add(values.get(state.next, state.initial))
-        for tensor, mean in found.means.items():
-            mean += values[tensor] / len(samples)
-        for tensor, peaks in found.peaks.items():
-            np.maximum(peaks, np.abs(values[tensor]), out=peaks)
-        for tensor in (*filter(is_real, graph.inputs), *found.peaks):
-            found.extents[tensor] = union(found.extents.get(tensor, (0, 0)), extent(values[tensor]))
-        for node in weighted:
-            if moments := found.moments.get(node.inputs[1]):
-                moments.add(node, values[node.inputs[0]])
+        _check_finite(graph, values, origin)
+        with np.errstate(all="ignore"):
+            _record(found, graph, weighted, values, 1 / len(samples))
+        for tensor in graph.inputs:
+            if np.isneginf(values[tensor]).any():
+                found.infinities.setdefault(tensor, _not_finite(graph, tensor, values, origin))
+    for tensor, source in reshaped.items():
+        if is_real(tensor):
+            found.histograms[tensor] = found.histograms.get(source) or Histogram(source.data)
     return found
 
 
-def _not_finite(graph: Graph, tensor: Tensor, value: Array, origin: Origin) -> InputError:
-    what = "a NaN" if np.isnan(value).any() else "an infinity"
+def _record(
+    found: Statistics,
+    graph: Graph,
+    weighted: Sequence[Node],
+    values: Mapping[Tensor, Array],
+    share: float,
+) -> None:
+    for tensor, histogram in found.histograms.items():
+        histogram.add(values[tensor])
+    for state in graph.state:
+        if state.current in found.histograms:
+            found.histograms[state.current].add(values.get(state.next, state.initial))
+    for tensor, mean in found.means.items():
+        mean += values[tensor] * share
+    for tensor, peaks in found.peaks.items():
+        np.maximum(peaks, np.abs(values[tensor]), out=peaks, where=np.isfinite(values[tensor]))
+    for tensor, most in found.magnitudes.items():
+        found.magnitudes[tensor] = max(most, int(values[tensor].max()), -int(values[tensor].min()))
+    for node in weighted:
+        if moments := found.moments.get(node.inputs[1]):
+            moments.add(node, values[node.inputs[0]])
+
+
+def _check_finite(graph: Graph, values: Mapping[Tensor, Array], origin: Origin) -> None:
+    """Only the edges must be numbers, and even there minus infinity may be a mask."""
+    edges = (values[t] for t in (*graph.inputs, *graph.outputs) if is_real(t) and t in values)
+    if not all(value.max() < np.inf for value in edges):
+        reals = [t for t in values if is_real(t)]
+        first = next(t for t in reals if not values[t].max() < np.inf)
+        given = (t for t in graph.inputs if t in reals and not np.isfinite(values[t]).all())
+        raise _not_finite(
+            graph, first if first in graph.inputs else next(given, first), values, origin
+        )
+
+
+def _not_finite(
+    graph: Graph, tensor: Tensor, values: Mapping[Tensor, Array], origin: Origin
+) -> InputError:
+    what = "a NaN" if np.isnan(values[tensor]).any() else "an infinity"
     if node := graph.producers.get(tensor):
         return InputError(
             f"layer {layer_label(node.layers[-1], node.name)} gives {what} for {origin}",
             "Check that the samples are scaled as they were in training: see --mean and --std.",
         )
     return InputError(
-        f"{origin} has {what}, for the input {quoted(tensor.name)}", "Mend or remove that sample."
+        f"{origin} has {what}, for the input {quoted(tensor.name)}", "Fix or remove that sample."
     )

@@ -7,20 +7,19 @@ import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import pairwise
 
 import numpy as np
 
 from nnkiln.formats.network import Network, Value, apply, clip, concatenate, convolve
 from nnkiln.formats.network import reduce as reduce_axes
 from nnkiln.ir import Graph, Node, Shape, Tensor, ops
+from nnkiln.quantizer.axes import with_fewer_axes
 from nnkiln.quantizer.recurrent import UNROLLERS
 from nnkiln.quantizer.settings import Settings
 
 _MOST_PARTS = 10
 """In one of TFLite Micro's concatenations."""
-_MOST_AXES = 5
-"""In one of its transposes."""
+_MOST_FACTORS = 8
 _GELU_FLAT = 4.0
 """Beyond this, the gate is within 0.0001 of 0 or 1."""
 
@@ -63,6 +62,8 @@ def _equivalent(node: Node, values: Sequence[Value], settings: Settings) -> Sequ
     op = node.op
     if type(op) in UNROLLERS:
         return UNROLLERS[type(op)](op, *values)
+    if fewer := with_fewer_axes(node, values):
+        return [fewer]
     match op:
         case ops.Concatenation() if len(values) > _MOST_PARTS:
             starts = range(0, len(values), _MOST_PARTS)
@@ -73,13 +74,17 @@ def _equivalent(node: Node, values: Sequence[Value], settings: Settings) -> Sequ
             return [clip(reduce_axes("MEAN", values[0], [1, 2], True), *op.activation.bounds)]
         case ops.FullyConnected() if settings.weights == "int4" and values[1].data is not None:
             return [_as_convolution(op, *values)]
-        case ops.Transpose() if values[0].rank > _MOST_AXES:
-            return _with_fewer_axes(op, values[0])
         case ops.Tile():
             tiled = values[0]
             for axis, times in enumerate(op.multiples):
                 tiled = concatenate([tiled] * times, axis)
             return [tiled]
+        case ops.Elementwise(name="SIGN"):
+            (x,) = values
+            return [(x > 0).astype(x.dtype) - (x < 0).astype(x.dtype)]
+        case ops.AlongAxes(name="REDUCE_ANY"):
+            none = reduce_axes("REDUCE_ALL", apply("LOGICAL_NOT", values[0]), op.axes, True)
+            return [apply("LOGICAL_NOT", none)]
         case ops.Elementwise() | ops.Mul() if node.output.dtype.kind == "f":
             value = _function(op, values, settings)
             if value is not None and op.activation is not ops.Activation.NONE:
@@ -90,19 +95,6 @@ def _equivalent(node: Node, values: Sequence[Value], settings: Settings) -> Sequ
 
 def _is_global(window: ops.Window, shape: Shape) -> bool:
     return not window.padded and (window.rows.taps, window.columns.taps) == shape[1:3]
-
-
-def _with_fewer_axes(op: ops.Transpose, value: Value) -> Sequence[Value]:
-    """Leave out axes of length 1, and join those that stay side by side."""
-    long = [axis for axis, length in enumerate(value.shape) if length > 1]
-    order = [long.index(axis) for axis in op.permutation if axis in long]
-    firsts = [axis for n, axis in enumerate(order) if not n or order[n - 1] != axis - 1]
-    starts = sorted(firsts)
-    if len(starts) == value.rank:
-        return []
-    runs = pairwise([*starts, len(long)])
-    joined = value.reshape([math.prod(value.shape[n] for n in long[a:b]) for a, b in runs])
-    return [joined.transpose([starts.index(axis) for axis in firsts])]
 
 
 def _as_convolution(op: ops.FullyConnected, rows: Value, weights: Value, bias: Value) -> Value:
@@ -123,9 +115,8 @@ def _function(
             return x * -1
         case "SQUARE":
             return x * x
-        case "POW" if last is not None and last.size == 1 and last.item() in (0.5, 1, 2, 3, 4):
-            power = last.item()
-            return apply("SQRT", x) if power < 1 else reduce(operator.mul, [x] * int(power))
+        case "POW" if last is not None and last.size == 1:
+            return _power(x, last.item())
         case "DIV" if last is not None and last.all():
             return x * (1 / last)
         case "GELU":
@@ -137,6 +128,18 @@ def _function(
         case "MUL":
             return _scaled_channels(*sorted(values, key=lambda value: value.data is not None))
     return None
+
+
+def _power(x: Value, power: float) -> Value | None:
+    """TFLite Micro has no POW."""
+    if abs(power) == 0.5:
+        return apply("SQRT" if power > 0 else "RSQRT", x)
+    if power % 1:
+        return apply("EXP", apply("LOG", x) * power)
+    if not 0 < abs(power) <= _MOST_FACTORS:
+        return None
+    product = reduce(operator.mul, [x] * int(abs(power)))
+    return product if power > 0 else 1 / product
 
 
 def _scaled_channels(image: Value, factors: Value) -> Value | None:

@@ -4,20 +4,36 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 
-from nnkiln.apps.samples import Sample, Samples
+from nnkiln.apps.samples import Samples
 from nnkiln.ir import Array, Graph, Tensor, ops
-from nnkiln.quantizer.calibration import in_sequence
-from nnkiln.quantizer.rules import KEEPING
+from nnkiln.quantizer.batches import (
+    BatchInterpreter,
+    Step,
+    as_real,
+    as_stored,
+    batches,
+    evaluate,
+    steps_of,
+)
+from nnkiln.quantizer.outputs import Mixture
+from nnkiln.quantizer.precision import is_real
+from nnkiln.quantizer.ranges import Histogram
+from nnkiln.quantizer.writing import Written
 from nnkiln.support.errors import InputError
+from nnkiln.support.progress import counted
 
-_MOST_COMPARED = 16
-_COMPARED_MACS = 4 * 10**9
-"""A larger model is compared on fewer samples."""
+_MOST_COMPARED, _MOST_TRACED, _MOST_STEPS = 128, 16, 1024
+"""Samples for the outputs' errors, for the layers' errors, and in a sequence with state."""
+_BRIEF_WORK, _AMPLE_WORK, _MOST_WORK = 4e8, 1e9, 4e9
+"""For a search's trial; for more than `_MOST_TRACED` samples; for more than one."""
+_TOLERATED_SWAMPING = 5
+"""An error is judged against the spread of the values too, but this many times more leniently."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,15 @@ class LayerError:
     """What the layer makes of the float model's inputs to it."""
     accumulated_error: float
     """With the errors of all the layers before it."""
+    precision: str
+
+
+@dataclass(frozen=True)
+class OutputError:
+    error: float
+    """That of its worst part, where it holds several kinds of value."""
+    severity: float
+    """At least `error`. It is more if the values all lie near one level, as even scores do."""
 
 
 @dataclass(frozen=True)
@@ -39,59 +64,132 @@ class Accuracy:
     after: float
 
 
+class Comparison:
+    """A few samples, and the float model's outputs for them. A large model gets fewer.
+
+    They are spread evenly over the set, or are its first if state carries from one to the next.
+    """
+
+    def __init__(self, real: Graph, samples: Samples, mixtures: Sequence[Mixture]) -> None:
+        self._real, self._mixtures = real, {each.output: each for each in mixtures}
+        work = sum(n.op.macs(n) + 10 * n.outputs[0].size + 2 * 10**4 for n in real.nodes) + 1
+        if real.state:
+            count, stride = int(np.clip(_MOST_WORK // work, _MOST_TRACED, _MOST_STEPS)), 1
+        else:
+            few = min(_MOST_WORK // work + 1, _MOST_TRACED)
+            count = int(np.clip(_AMPLE_WORK // work, few, _MOST_COMPARED))
+            stride = -(-len(samples) // count)
+        self._steps = list(islice(steps_of(samples), 0, count * stride, stride))
+        self._brief = int(min(max(_BRIEF_WORK // work, 16 if real.state else 3), len(self._steps)))
+        self.trial_work = work * self._brief
+        """Roughly the operations in one brief comparison."""
+        self._expected = self._outputs(real, self._steps)
+
+    def output_errors(self, written: Graph, brief: bool = False) -> list[OutputError]:
+        chosen = self._spread(self._brief if brief else len(self._steps))
+        actual = self._outputs(written, self._steps[chosen])
+        return [
+            _output_error(ours, theirs[chosen], self._mixtures.get(tensor))
+            for tensor, ours, theirs in zip(self._real.outputs, actual, self._expected, strict=True)
+        ]
+
+    def layer_errors(self, written: Written) -> list[LayerError]:
+        """Of each layer that computes in integers, worst first."""
+        real, graph, origins = self._real, written.graph, written.origins
+        own: dict[Tensor, _Error] = defaultdict(_Error)
+        accumulated: dict[Tensor, _Error] = defaultdict(_Error)
+        before, after = BatchInterpreter(real), BatchInterpreter(graph)
+        steps = list(batches(self._steps[self._spread(_MOST_TRACED)], real))
+        for step in counted("Comparing layers, part", steps):
+            reals, values = before.trace(step), after.trace(step)
+            count = len(step[1][0]) if step[1] else 1
+            expected = {t: reals[origins[t.name]] for t in values if t.name in origins}
+            for tensor, value in expected.items():
+                if value.size == count * tensor.size:
+                    accumulated[tensor].add(values[tensor], tensor, value)
+                    values[tensor] = as_stored(value, tensor)
+            for node in graph.nodes:
+                for tensor, result in zip(node.outputs, evaluate(node, values, count), strict=True):
+                    if tensor in accumulated:
+                        own[tensor].add(result, tensor, expected[tensor])
+                    else:
+                        values[tensor] = result
+        layers: dict[int, LayerError] = {}
+        for tensor, error in sorted(own.items(), key=lambda item: -item[1].relative):
+            writer = real.producers.get(origins[tensor.name])
+            converts = isinstance(graph.producers[tensor].op, ops.Quantize | ops.Dequantize)
+            if writer and tensor.quantization and not converts and not writer.op.traits.keeps_scale:
+                figures = error.relative, accumulated[tensor].relative, tensor.dtype.name
+                entry = LayerError(writer.layers[-1], writer.name, writer.op.name, *figures)
+                layers.setdefault(entry.index, entry)
+        return list(layers.values())
+
+    def _spread(self, count: int) -> slice:
+        stride = 1 if self._real.state else max(len(self._steps) // count, 1)
+        return slice(0, count * stride, stride)
+
+    def _outputs(self, graph: Graph, steps: Sequence[Step]) -> list[Array]:
+        """For each output, its real values in all the samples."""
+        results = map(BatchInterpreter(graph).run, batches(steps, self._real))
+        return [np.concatenate(each) for each in zip(*results, strict=True)]
+
+
 class _Error:
     def __init__(self) -> None:
         self._noise = self._signal = 0.0
 
     def add(self, stored: Array, tensor: Tensor, expected: Array) -> None:
-        reals = np.nan_to_num(expected).astype(np.float64).ravel()
-        self._noise += float(np.square(ops.dequantize_values(stored, tensor).ravel() - reals).sum())
-        self._signal += float(reals @ reals)
+        """Masked values are meant to saturate, and are left out."""
+        if is_real(tensor) or tensor.quantization:
+            counts = _unmasked(expected).ravel()
+            reals = expected.ravel()[counts].astype(np.float64)
+            self._noise += _noise(as_real(stored, tensor).ravel()[counts], reals)
+            self._signal += float(reals @ reals)
 
     @property
     def relative(self) -> float:
-        return math.sqrt(self._noise / self._signal) if self._signal else float(self._noise > 0)
+        return _ratio(self._noise, self._signal)
 
 
-def measure_errors(
-    real: Graph, written: Graph, origins: Mapping[str, Tensor], samples: Samples
-) -> tuple[list[LayerError], list[float]]:
-    """Give the layers' errors, worst first, and the outputs', on a few samples spread evenly."""
-    own: dict[Tensor, _Error] = defaultdict(_Error)
-    accumulated: dict[Tensor, _Error] = defaultdict(_Error)
-    interpreters = ops.Interpreter(real), ops.Interpreter(written)
-    macs = sum(node.op.macs(node) for node in real.nodes)
-    stride = -(-len(samples) // min(_COMPARED_MACS // max(macs, 1) + 1, _MOST_COMPARED))
-    for index, (_, sample) in enumerate(in_sequence("Comparing sample", samples, *interpreters)):
-        if index % stride and not real.state:
-            continue
-        reals = interpreters[0].trace(sample)
-        values = interpreters[1].trace(_stored(sample, written))
-        if index % stride:
-            continue
-        expected = {t: reals[origins[t.name]] for t in values if t.name in origins}
-        for tensor, value in expected.items():
-            if value.size == tensor.size:
-                accumulated[tensor].add(values[tensor], tensor, value)
-                values[tensor] = _as_stored(value, tensor)
-        for node in written.nodes:
-            results = node.op.evaluate(
-                node, [values.get(t, np.asarray(t.data)) for t in node.inputs]
-            )
-            for tensor, result in zip(node.outputs, results, strict=True):
-                if tensor in accumulated:
-                    own[tensor].add(result, tensor, expected[tensor])
-                else:
-                    values[tensor] = result
-    layers: dict[int, LayerError] = {}
-    for tensor, error in sorted(own.items(), key=lambda item: -item[1].relative):
-        writer = real.producers.get(origins[tensor.name])
-        converts = isinstance(written.producers[tensor].op, ops.Quantize | ops.Dequantize)
-        if writer and tensor.quantization and not converts and writer.op.name not in KEEPING:
-            figures = error.relative, accumulated[tensor].relative
-            entry = LayerError(writer.layers[-1], writer.name, writer.op.name, *figures)
-            layers.setdefault(entry.index, entry)
-    return list(layers.values()), [accumulated[tensor].relative for tensor in written.outputs]
+def _output_error(actual: Array, expected: Array, mixture: Mixture | None) -> OutputError:
+    """For whole numbers, such as classes, it is the share of them that differ."""
+    if expected.dtype.kind != "f":
+        share = float(np.mean(actual != expected))
+        return OutputError(share, share)
+    counts = _unmasked(expected)
+    parts = [np.ones(expected.shape, bool), counts]
+    if mixture:
+        odd = np.zeros(expected.shape[1:], bool)
+        for run in mixture.runs()[1::2]:
+            odd[run] = True
+        parts += [counts & odd, counts & ~odd]
+    error = max(_ratio(_noise(actual[p], expected[p]), _energy(expected[p])) for p in parts)
+    values = expected[counts].astype(np.float64)
+    spread = _energy(values - values.mean()) if values.size else 0.0
+    # A smaller spread is no more than the float model's own rounding.
+    if spread <= 1e-10 * _energy(values):
+        return OutputError(error, error)
+    swamping = _ratio(_noise(actual[counts], values), spread)
+    return OutputError(error, max(error, swamping / _TOLERATED_SWAMPING))
+
+
+def _unmasked(values: Array) -> Array:
+    low = Histogram(values).unmasked_low
+    return np.asarray(np.isfinite(values) & (values >= (-np.inf if low is None else low)))
+
+
+def _noise(actual: Array, expected: Array) -> float:
+    differs = actual != expected
+    total = float(np.square(actual[differs].astype(np.float64) - expected[differs]).sum())
+    return math.inf if math.isnan(total) else total
+
+
+def _energy(values: Array) -> float:
+    return float(np.square(values[np.isfinite(values)].astype(np.float64)).sum())
+
+
+def _ratio(noise: float, signal: float) -> float:
+    return math.sqrt(noise / signal) if signal else float(noise > 0)
 
 
 def check_labels(graph: Graph, labels: Array) -> None:
@@ -110,18 +208,15 @@ def check_labels(graph: Graph, labels: Array) -> None:
 
 
 def measure_accuracy(real: Graph, written: Graph, samples: Samples, labels: Array) -> Accuracy:
-    before, after = ops.Interpreter(real), ops.Interpreter(written)
-    right = np.zeros(2)
-    steps = in_sequence("Scoring sample", samples, before, after)
-    for (_, sample), label in zip(steps, labels, strict=True):
-        outputs = after.run(_stored(sample, written))
+    before, after = BatchInterpreter(real), BatchInterpreter(written)
+    scores, classes = real.outputs[0], []
+    for step in batches(counted("Scoring sample", steps_of(samples), len(samples)), real):
+        theirs = before.run(step)[0]
         # The parts of a split output come first, in order.
-        scores = np.concatenate(
-            [_real(*pair).ravel() for pair in zip(outputs, written.outputs, strict=True)]
-        )
-        scores = scores[: real.outputs[0].size].astype(real.outputs[0].dtype)
-        right += [_predicted(each, real) == label for each in (before.run(sample)[0], scores)]
-    return Accuracy(*(right / len(labels)).tolist())
+        ours = np.hstack([each.reshape(len(theirs), -1) for each in after.run(step)])
+        pairs = zip(theirs, ours[:, : scores.size].astype(scores.dtype), strict=True)
+        classes += [[_predicted(each, real) for each in pair] for pair in pairs]
+    return Accuracy(*(np.array(classes) == labels[:, None]).mean(0).tolist())
 
 
 def _predicted(scores: Array, graph: Graph) -> int:
@@ -130,18 +225,5 @@ def _predicted(scores: Array, graph: Graph) -> int:
         return int(scores.argmax())
     if scores.dtype.kind != "f":
         return int(scores.item())
-    logistic = any(node.op.name == "LOGISTIC" for node in graph.nodes[-3:])
+    logistic = any(node.op.traits.bounded for node in graph.nodes[-3:])
     return int(scores.item() > 0.5 * logistic)
-
-
-def _stored(sample: Sample, graph: Graph) -> Sample:
-    return tuple(map(_as_stored, sample, graph.inputs))
-
-
-def _as_stored(value: Array, tensor: Tensor) -> Array:
-    stored = ops.quantize_values(value, tensor) if tensor.quantization else value
-    return stored.reshape(tensor.shape)
-
-
-def _real(stored: Array, tensor: Tensor) -> Array:
-    return ops.dequantize_values(stored, tensor) if tensor.quantization else stored

@@ -12,7 +12,6 @@ import numpy as np
 from nnkiln.formats.network import Network, Value
 from nnkiln.formats.network.graphs import tidy
 from nnkiln.ir import Array, Graph, Node, Tensor, ops
-from nnkiln.quantizer.rules import KEEPING
 from nnkiln.quantizer.settings import Settings
 
 _FEWEST_STEPS = 16
@@ -30,9 +29,13 @@ class Mixture:
     small: float
     large: float
 
+    def runs(self) -> list[tuple[slice, ...]]:
+        """A subscript of the output for each run."""
+        return [(*[slice(None)] * self.axis, slice(*ends)) for ends in pairwise(self.bounds)]
+
 
 def find_mixtures(graph: Graph, peaks: Mapping[Tensor, Array], settings: Settings) -> list[Mixture]:
-    wide = settings.activations == "int16" and settings.edges in ("int16", "float")
+    wide = settings.activations == "int16" and settings.edges not in ("int8", "uint8")
     steps = 2**14 if wide else 255
     found = []
     for output, magnitudes in peaks.items():
@@ -45,10 +48,10 @@ def find_mixtures(graph: Graph, peaks: Mapping[Tensor, Array], settings: Setting
 def _is_probability(graph: Graph, tensor: Tensor) -> bool:
     """A class that no sample shows has small scores, and rightly so."""
     writer = graph.producers.get(tensor)
-    if writer and (writer.op.name in KEEPING or isinstance(writer.op, ops.Concatenation)):
-        parts = writer.inputs[:1] if writer.op.name in KEEPING else writer.inputs
+    if writer and (writer.op.traits.keeps_scale or isinstance(writer.op, ops.Concatenation)):
+        parts = writer.inputs[:1] if writer.op.traits.keeps_scale else writer.inputs
         return all(_is_probability(graph, part) for part in parts)
-    return writer is not None and writer.op.name in ("SOFTMAX", "LOGISTIC")
+    return writer is not None and writer.op.traits.bounded
 
 
 def _mixture(output: Tensor, magnitudes: Array, axis: int, steps: int) -> Mixture | None:

@@ -28,7 +28,7 @@ def prepare(graph: Graph, settings: Settings) -> Graph:
     graph = replace(graph, nodes=tuple(map(_with_real_weights, graph.nodes)))
     graph = tidy(fold_padding(fold_dilation(fold_constants(graph))))
     graph = substitute_equivalents(graph, settings)
-    # Tidying again would recognise the functions that have just been spelled out.
+    # Tidying again would recognise the functions that have just been decomposed.
     for rewrite in (merge_reshapes, fuse_layers, merge_reshapes, carry_clamps):
         graph = drop_dead_layers(rewrite(drop_dead_layers(graph)))
     for node in graph.nodes:

@@ -20,33 +20,65 @@ _CANDIDATES = np.geomspace(1, 1 / 64, 97)
 _INT16_HEADROOM = 2
 """One bit of the sixteen is kept for values beyond any in the samples."""
 _LEAST_SCALE = 1e-12
+_MOST = 1e37
+_LEAST_MASK, _MASK_GAP = 50, 8
+"""A mask's values are at least this far below 0, and this many times as far as any other."""
 
 
 class Histogram:
     """A float's leading bits choose its bin, 3% wide, so no range is needed beforehand."""
 
-    def __init__(self) -> None:
+    def __init__(self, values: Array | None = None) -> None:
         self.low = self.high = 0.0
+        """The extremes, which may be infinite."""
+        self.has_nan = False
         self._counts = np.zeros(2 ** (32 - _DROPPED_BITS), np.int64)
+        if values is not None:
+            self.add(values)
 
-    def add(self, values: Array) -> bool:
-        """Count the values if they are all finite, and say whether they were."""
+    def add(self, values: Array) -> None:
         low, high = float(values.min()), float(values.max())
-        if not (math.isfinite(low) and math.isfinite(high)):
-            return False
+        if math.isnan(low):
+            self.has_nan = True
+            self.add(np.where(np.isnan(values), 0, values))
+            return
         self.low, self.high = min(self.low, low), max(self.high, high)
         np.add.at(self._counts, np.ravel(values).view(np.uint32) >> _DROPPED_BITS, 1)
-        return True
+
+    @property
+    def greatest(self) -> float:
+        return max(-self.low, self.high)
+
+    @property
+    def least(self) -> float:
+        """The least magnitude but 0, or a little less."""
+        return float(np.abs(_floats(self._bins())).min(initial=_MOST))
+
+    @property
+    def unmasked_low(self) -> float | None:
+        """If some values lie far below all the rest, as a mask's do, a bound on the rest."""
+        if self.low > -_LEAST_MASK:
+            return None
+        bins = self._bins()
+        bins = bins[_floats(bins) < 0]
+        depths = -_floats(bins)
+        rest = np.concatenate([[0], -_floats(bins[:-1] + 1)])
+        apart = (depths >= _LEAST_MASK) & (depths >= _MASK_GAP * np.maximum(rest, self.high))
+        return -float(rest[apart][0]) if apart.any() else None
+
+    def _bins(self) -> Array:
+        """Those that hold something other than 0, which is stored exactly whatever the range."""
+        bins = np.flatnonzero(self._counts)
+        return np.asarray(bins[bins % (len(self._counts) // 2) > 0])
 
     def estimate(self, estimator: Estimator, needed: Range) -> Range:
         """For 8 bits. Values beyond `needed` may saturate at no cost."""
-        low, high = max(self.low, needed[0]), min(self.high, needed[1])
-        # Zeros are stored exactly, whatever the range.
-        bins = np.setdiff1d(np.flatnonzero(self._counts), [0, len(self._counts) // 2])
+        low, high = max(self.low, needed[0], -_MOST), min(self.high, needed[1], _MOST)
+        bins = self._bins()
         if estimator == "minmax" or not bins.size:
             return low, high
-        middles = ((2 * bins + 1) << (_DROPPED_BITS - 1)).astype(np.uint32).view(np.float32)
-        values, counts = np.clip(middles.astype(np.float64), low, high), self._counts[bins]
+        middles = _floats(bins + 0.5 * np.isfinite(_floats(bins)))
+        values, counts = np.clip(middles, low, high), self._counts[bins]
         if estimator == "percentile":
             ends = np.quantile(values, [_TAIL, 1 - _TAIL], weights=counts, method="inverted_cdf")
             return min(float(ends[0]), 0), max(float(ends[1]), 0)
@@ -56,6 +88,11 @@ class Histogram:
         rounding = counts.sum() * ((highs.T - lows) / 255) ** 2 / 12
         first, second = divmod(int((below[:, None] + above + rounding).argmin()), len(highs))
         return lows[first].item(), highs[second].item()
+
+
+def _floats(bins: Array) -> Array:
+    """The value nearest to 0 in each bin."""
+    return np.asarray(bins * 2**_DROPPED_BITS, np.uint32).view(np.float32).astype(np.float64)
 
 
 def extent(values: Array) -> Range:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 import numpy as np
 
-from nnkiln.ir import Graph, Node, Quantization, Tensor, ops
+from nnkiln.ir import Array, Graph, Node, Quantization, Tensor, ops
+from nnkiln.ir.traits import Scaling
+from nnkiln.quantizer.needs import Needs
+from nnkiln.quantizer.precision import Plan, Precision, is_real
 from nnkiln.quantizer.ranges import (
     Histogram,
     Range,
@@ -17,112 +20,110 @@ from nnkiln.quantizer.ranges import (
     union,
     with_headroom,
 )
-from nnkiln.quantizer.rules import BLENDING, JOINING, KEEPING, fixed_quantization, is_real
-from nnkiln.quantizer.settings import Settings
+from nnkiln.support.options import Estimator
 
-_EVERYTHING = (-math.inf, math.inf)
-_SATURATION = {"LOGISTIC": 6.5, "TANH": 3.25}
-"""Beyond this magnitude of input an 8-bit output does not change; beyond twice it, a 16-bit one."""
-_CLAMPS = {"RELU": (0.0, math.inf), "HARD_SWISH": (-3.0, math.inf)}
 _MOST_COARSENING = 2
 """How much a tensor that others read too may lose, to spare a layer that only rescales it."""
+_LEAST_LOGITS = 2**-16
+"""The narrowest range for which a softmax has a multiplier."""
 
 
-def choose_scales(
-    graph: Graph, integer: set[Node], histograms: Mapping[Tensor, Histogram], settings: Settings
-) -> dict[Tensor, Quantization]:
-    return _Chooser(graph, integer, histograms, settings).choose()
+class Scales:
+    """The quantization that each real tensor has wherever it is held in one integer precision.
 
-
-class _Chooser:
-    """A root has a range of its own. Its family are the tensors that are only moved from it."""
+    A root has a range of its own. Its family are the tensors that are only moved from it.
+    """
 
     def __init__(
         self,
         graph: Graph,
-        integer: set[Node],
+        plan: Plan,
+        precision: Precision,
         histograms: Mapping[Tensor, Histogram],
-        settings: Settings,
+        needs: Needs,
+        estimator: Estimator,
     ) -> None:
-        self._graph, self._histograms, self._settings = graph, histograms, settings
-        self._nodes = [node for node in graph.nodes if node in integer]
-        self._roots = {tensor: tensor for tensor in histograms}
-        for node in self._nodes:
-            if node.op.name in KEEPING:
-                root = self._roots.setdefault(node.inputs[0], node.inputs[0])
-                self._roots.update(dict.fromkeys(node.outputs, root))
-        self._readers: dict[Tensor, list[Node]] = {root: [] for root in self._roots.values()}
-        for tensor, root in self._roots.items():
-            self._readers[root] += graph.consumers.get(tensor, ())
-        self._results = {self._roots.get(tensor) for tensor in graph.results}
+        self._graph, self._histograms, self._needs = graph, histograms, needs
+        self._dtype, self._estimator = precision.dtype, estimator
+        nodes = [node for node in graph.nodes if plan.nodes[node] is precision]
+        self._writers = {tensor: node for node in nodes for tensor in node.outputs}
+        self._roots: dict[Tensor, Tensor] = {}
+        for node in nodes:
+            if node.op.traits.keeps_scale:
+                self._roots.update(dict.fromkeys(node.outputs, self._root(node.inputs[0])))
+        self._readers: dict[Tensor, list[Node]] = defaultdict(list)
+        for tensor, readers in graph.consumers.items():
+            self._readers[self._root(tensor)] += readers
+        self._results = set(map(self._root, graph.results))
         self._chosen: dict[Tensor, Quantization] = {}
         self._pinned = set(graph.sources)
-
-    def choose(self) -> dict[Tensor, Quantization]:
-        writers = {tensor: node for node in self._nodes for tensor in node.outputs}
-        for root in (*(root for root in self._readers if root not in writers), *writers):
-            if root in self._readers:
-                self._chosen[root] = self._own(root, writers.get(root))
-        for state in self._graph.state:
-            if state.next in self._roots:
-                self._adopt(self._roots[state.next], self._chosen[state.current])
-        for node in reversed(self._nodes):
-            if node.op.name in JOINING:
+        # In order, so that a long chain of joins needs no deep recursion.
+        for tensor in filter(is_real, self._writers):
+            self.of(tensor)
+        for state in graph.state:
+            if plan.edges.get(state.current) is precision and state.next.data is None:
+                self._adopt(self._root(state.next), self.of(state.current))
+        for node in reversed(nodes):
+            if node.op.traits.shares_scale:
                 self._share(node)
-        return {tensor: self._chosen[root] for tensor, root in self._roots.items()}
+
+    def of(self, tensor: Tensor) -> Quantization:
+        root = self._root(tensor)
+        if root not in self._chosen:
+            self._chosen[root] = self._own(root, self._writers.get(root))
+        return self._chosen[root]
+
+    def _root(self, tensor: Tensor) -> Tensor:
+        return self._roots.get(tensor, tensor)
 
     def _own(self, root: Tensor, writer: Node | None) -> Quantization:
-        if writer and (fixed := fixed_quantization(writer, self._settings)):
+        if writer and (fixed := writer.op.traits.fixed_output):
             self._pinned.add(root)
-            return fixed
+            steps, zero_point = fixed if self._dtype == np.int8 else (2**15, 0)
+            return Quantization((1 / steps,), (zero_point,))
         if root.data is not None:
-            spans = [extent(root.data)]
-        elif writer and writer.op.name in JOINING:
+            spans = [
+                self._needed(root.data, root) if self._needs[root].masked else extent(root.data)
+            ]
+        elif writer and writer.op.traits.scaling is Scaling.JOINED:
             spans = [self._part(tensor, root) for tensor in writer.inputs if is_real(tensor)]
         else:
             spans = [self._estimate(root)]
-        # A vast value to pad with only has to lose a comparison, and may saturate.
-        fills = [n.op.value for n in self._readers[root] if isinstance(n.op, ops.Pad)]
-        spans.append(extent(np.array([fill for fill in fills if abs(fill) < 1e30])))
-        return covering(union(*spans), self._settings.dtype)
+        for reader in self._readers[root]:
+            if isinstance(reader.op, ops.Pad):
+                spans.append(self._needed(np.array(reader.op.value), reader.output))
+            elif isinstance(reader.op, ops.Softmax):
+                spans.append((0, _LEAST_LOGITS / reader.op.beta))
+        return covering(union(*spans), self._dtype)
+
+    def _needed(self, values: Array, tensor: Tensor) -> Range:
+        need = self._needs[tensor]
+        return extent(np.clip(values.astype(np.float64), need.low, need.high))
 
     def _part(self, tensor: Tensor, whole: Tensor) -> Range:
         if tensor.data is None:
-            return covered(self._chosen[self._roots[tensor]], self._settings.dtype)
-        seen = self._histograms[whole]
-        return extent(np.clip(tensor.data, seen.low, seen.high))
+            return covered(self.of(tensor), self._dtype)
+        return self._needed(tensor.data, whole)
 
     def _estimate(self, root: Tensor) -> Range:
         """Nothing is clipped at the edges or before a softmax, where the peaks matter most."""
-        readers, histogram = self._readers[root], self._histograms[root]
-        needs = [self._need(n) for n in readers if n.op.name not in KEEPING - BLENDING]
-        needed = _EVERYTHING if root in self._results or not needs else union(*needs)
-        if self._settings.activations == "int16":
-            span = histogram.estimate("minmax", needed)
+        need, histogram = self._needs[root], self._histograms[root]
+        if self._dtype == np.int16:
+            span = histogram.estimate("minmax", (need.low, need.high))
             return span if root in self._graph.inputs else with_headroom(span)
-        ranking = any(n.op.name in ("SOFTMAX", "LOG_SOFTMAX", "ARG_MAX") for n in readers)
-        whole = ranking or root in self._results or root in self._graph.sources
-        return histogram.estimate("minmax" if whole else self._settings.ranges, needed)
-
-    def _need(self, reader: Node) -> Range:
-        """The inputs between which a layer's output varies."""
-        if reader.op.name in _SATURATION:
-            reach = _SATURATION[reader.op.name] * self._settings.dtype.itemsize
-            return -reach, reach
-        if isinstance(reader.op, ops.Mul):
-            if np.array_equal(np.asarray(reader.inputs[1].data), 1):
-                return reader.op.activation.bounds
-            for x, gate in (reader.inputs, reader.inputs[::-1]):
-                writer = self._graph.producers.get(gate)
-                if writer and writer.op.name == "LOGISTIC" and writer.inputs == (x,):
-                    return self._need(writer)[0], math.inf
-        return _CLAMPS.get(reader.op.name, _EVERYTHING)
+        whole = need.peaks or root in self._graph.sources
+        return histogram.estimate("minmax" if whole else self._estimator, (need.low, need.high))
 
     def _share(self, join: Node) -> None:
-        wanted = self._chosen[join.output]
-        for root in (self._roots[t] for t in join.inputs if t in self._roots):
-            others = [n for n in self._readers[root] if n is not join and n.op.name not in KEEPING]
-            close = wanted.scales[0] <= _MOST_COARSENING * self._chosen[root].scales[0]
+        wanted = self.of(join.output)
+        low, high = covered(wanted, self._dtype)
+        for root in (self._root(t) for t in join.inputs if is_real(t) and t.data is None):
+            others = [
+                n for n in self._readers[root] if n is not join and not n.op.traits.keeps_scale
+            ]
+            own, step = covered(self.of(root), self._dtype), wanted.scales[0]
+            holds = low - step <= own[0] and own[1] <= high + step
+            close = holds and step <= _MOST_COARSENING * self.of(root).scales[0]
             if close or not (others or root in self._results):
                 self._adopt(root, wanted)
 

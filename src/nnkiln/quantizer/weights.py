@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable, Mapping
+
 import numpy as np
 
 from nnkiln.formats.reading import FourBitTensor
@@ -20,24 +22,37 @@ def is_narrow(node: Node, settings: Settings) -> bool:
     return settings.weights == "int4" and isinstance(node.op, ops.Conv2D)
 
 
-def quantize_weights(
-    node: Node, source: Tensor, moments: Moments | None, settings: Settings
-) -> Tensor:
-    assert isinstance(node.op, ops.WeightedSum)
-    (_, weights, bias), axis = node.inputs, node.op.channel_axis
-    channels = np.moveaxis(np.asarray(weights.data, np.float64), axis, 0)
-    rows, narrow = channels.reshape(len(channels), -1), is_narrow(node, settings)
-    most = 7 if narrow else 127
-    scales = _clipping_scales(rows, most) if narrow else np.abs(rows).max(1) / most
-    least = np.abs(np.asarray(bias.data)) / source.scale / _MOST_BIAS[settings.activations]
-    scales = np.maximum(np.maximum(scales, least), (scales.max() or 1) * _LEAST_SHARE)
-    scales = scales.astype(np.float32).astype(np.float64)
-    steps = rows / scales[:, None]
-    steps = np.rint(steps) if moments is None else moments.compensated(steps, most)
-    data = np.moveaxis(np.clip(steps, -most, most).astype(np.int8).reshape(channels.shape), 0, axis)
-    quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
-    kind = FourBitTensor if narrow else Tensor
-    return kind(weights.name, weights.shape, data.dtype, quantization, data)
+class WeightQuantizer:
+    """Remembers its results, so that an unrolled loop keeps one copy of its weights."""
+
+    def __init__(self, moments: Mapping[Tensor, Moments], settings: Settings) -> None:
+        self._moments, self._settings = moments, settings
+        self._scales: dict[Hashable, Array] = {}
+        self._made: dict[Hashable, Tensor] = {}
+
+    def weights(self, node: Node, source: Tensor) -> Tensor:
+        assert isinstance(node.op, ops.WeightedSum)
+        (_, weights, bias), axis = node.inputs, node.op.channel_axis
+        channels = np.moveaxis(np.asarray(weights.data), axis, 0)
+        rows = channels.reshape(len(channels), -1)
+        narrow = is_narrow(node, self._settings) and source.dtype == np.int8
+        most = 7 if narrow else 127
+        if (kind := (weights, axis, most)) not in self._scales:
+            wide = rows.astype(np.float64)
+            self._scales[kind] = clipping_scales(wide, most) if narrow else abs(wide).max(1) / most
+        scales = self._scales[kind]
+        least = np.abs(np.asarray(bias.data)) / source.scale / _MOST_BIAS[source.dtype.name]
+        scales = np.maximum(np.maximum(scales, least), (scales.max() or 1) * _LEAST_SHARE)
+        scales = scales.astype(np.float32).astype(np.float64)
+        quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
+        if (key := (kind, quantization)) not in self._made:
+            steps, moments = rows / scales[:, None], self._moments.get(weights)
+            steps = np.rint(steps) if moments is None else moments.compensated(steps, most)
+            data = np.clip(steps, -most, most).astype(np.int8).reshape(channels.shape)
+            self._made[key] = (FourBitTensor if narrow else Tensor)(
+                weights.name, weights.shape, data.dtype, quantization, np.moveaxis(data, 0, axis)
+            )
+        return self._made[key]
 
 
 def quantize_bias(node: Node, source: Tensor, weights: Tensor, mean: Array | None) -> Tensor:
@@ -53,7 +68,7 @@ def quantize_bias(node: Node, source: Tensor, weights: Tensor, mean: Array | Non
     return Tensor(bias.name, bias.shape, data.dtype, data=data)
 
 
-def _clipping_scales(rows: Array, most: int) -> Array:
+def clipping_scales(rows: Array, most: int) -> Array:
     """With few steps it pays to clip the largest weights. Find how far, by squared error."""
     peaks = np.abs(rows).max(1, keepdims=True)
     units, steps = rows / np.where(peaks, peaks, 1), np.linspace(1, 0.5, 11) / most

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import asdict
 from pathlib import Path
 
 from nnkiln.quantizer import Outcome
+from nnkiln.quantizer.settings import Settings
 from nnkiln.report.documents import Document, document, tensor_documents
 from nnkiln.report.terminal import say, table
 
@@ -18,30 +20,44 @@ def quantization_document(path: Path, outcome: Outcome) -> Document:
         model=path.name,
         file_bytes=len(outcome.content),
         samples=outcome.samples,
-        options=asdict(outcome.settings),
+        options=_options(outcome.settings),
         inputs=tensor_documents(outcome.graph.inputs),
         outputs=[output | {"error": error} for output, error in outputs],
         layers=[asdict(layer) for layer in outcome.layers],
+        raised=[asdict(part) for part in outcome.raised],
         accuracy=asdict(outcome.accuracy) if outcome.accuracy else None,
         warnings=outcome.warnings,
     )
 
 
+def _options(settings: Settings) -> Document:
+    edges = settings.edges or settings.activations
+    return asdict(settings) | {"edges": edges, "keep": dict(settings.keep)}
+
+
 def show_quantization(report: Document) -> None:
     layers = report["layers"]
-    rows = (
+    rows: Iterable[tuple[str, ...]] = (
         (
             str(e["index"]),
             e["operator"],
+            e["precision"],
             *map(_percent, (e["error"], e["accumulated_error"])),
             e["name"],
         )
         for e in layers[:_MOST_SHOWN]
     )
-    table(("Layer", "Operator", "Own error", "Accumulated", "Name"), rows, "><>><")
+    table(("Layer", "Operator", "Type", "Own error", "Accumulated", "Name"), rows, "><<>><")
     if len(layers) > _MOST_SHOWN:
         say(f"{len(layers) - _MOST_SHOWN} more layers have smaller errors; --json lists them all.")
     say()
+    if report["raised"]:
+        rows = (
+            (str(e["index"]), e["kind"], e["precision"], _percent(e["effect"]), e["name"])
+            for e in report["raised"]
+        )
+        table(("Raised", "Kind", "To", "Error it caused", "Name"), rows, "><<><")
+        say()
     for role in ("input", "output"):
         for index, edge in enumerate(report[f"{role}s"]):
             facts = [f"{edge['type']} {tuple(edge['shape'])}"]

@@ -23,14 +23,17 @@ Exporters = Mapping[type[Operator], Exporter]
 
 
 def with_decompositions(plain: Exporters) -> dict[type[Operator], Exporter]:
-    spelled: dict[type[Operator], Callable[..., Sequence[Value]]] = {
+    decomposers: dict[type[Operator], Callable[..., Sequence[Value]]] = {
         Lstm: unroll_lstm,
         Gru: unroll_gru,
         ops.Normalize: _normalize,
     }
     return {
         **plain,
-        **{kind: partial(_write_spelled, plain, spell) for kind, spell in spelled.items()},
+        **{
+            kind: partial(_write_decomposed, plain, decompose)
+            for kind, decompose in decomposers.items()
+        },
         **{
             kind: partial(_write_scaled, write)
             for kind, write in plain.items()
@@ -43,14 +46,18 @@ def _normalize(op: ops.Normalize, x: Value, bias: Value, scale: Value) -> list[V
     return [clip(apply("FLOOR", (x + bias) * scale), op.low, op.high)]
 
 
-def _write_spelled(
-    plain: Exporters, spell: Callable[..., Sequence[Value]], draft: Draft, op: Operator, node: Node
+def _write_decomposed(
+    plain: Exporters,
+    decompose: Callable[..., Sequence[Value]],
+    draft: Draft,
+    op: Operator,
+    node: Node,
 ) -> None:
     if node.inputs[0].dtype.kind != "f":
         raise ValueError(f"an integer {op.name} cannot be written")
     network = Network()
     network.name = node.name
-    results = spell(op, *(Value.of(network, tensor) for tensor in node.inputs))
+    results = decompose(op, *(Value.of(network, tensor) for tensor in node.inputs))
     for value, output in zip(results, node.outputs, strict=True):
         if output.quantization:
             value = pointwise(ops.Quantize(None), [value], output.dtype, output.quantization)

@@ -100,6 +100,9 @@ def write_function(draft: Draft, op: Add | Sub | Mul | Elementwise, node: Node) 
     options = None
     if op.name in _FUSING:
         options = getattr(schema, f"{op.name.title()}OptionsT")(activation_code(op.activation))
+        if op.name in ("ADD", "SUB") and node.output.dtype == np.int16:
+            # Left at its default, this makes LiteRT demand scales that are powers of two.
+            options.potScaleInt16 = False
     elif isinstance(op, Elementwise) and op.name in _PARAMETERS:
         options = getattr(schema, f"{_PARAMETERS[op.name][0]}T")(op.parameter)
     draft.add(op.name, node.inputs, node.outputs, options)
