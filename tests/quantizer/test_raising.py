@@ -57,7 +57,8 @@ def test_features_of_different_units_raise_the_input_and_its_scaling(ratio, prec
     assert (precisions(result)["FULLY_CONNECTED"], report["outputs"][0]["type"]) == ("int8", "int8")
     for runtime in (litert_reference, tflite_micro):
         assert error(*run(result.content, samples, runtime), oracle(samples[:, None])) < 0.05
-    assert nnkiln.compile(saved(result, tmp_path), "portable").verify(samples[:2]).passed
+    build = nnkiln.compile(saved(result, tmp_path), "portable")
+    assert build.verify(samples[:2], std=1).passed
 
 
 def saved(result, folder):
@@ -161,7 +162,6 @@ def test_a_tight_limit_raises_more_but_never_leaves_the_model_all_float(tmp_path
 
 def test_edges_that_ruin_the_model_fail_the_command_and_spare_earlier_output(tmp_path, capsys):
     np.save(tmp_path / "x.npy", with_units(tmp_path, 1e6)[2])
-    (tmp_path / "q.tflite").write_bytes(b"earlier")
 
     def command(*more):
         files = [tmp_path / "model.onnx", "--data", tmp_path / "x.npy", "-o", tmp_path / "q.tflite"]
@@ -169,13 +169,14 @@ def test_edges_that_ruin_the_model_fail_the_command_and_spare_earlier_output(tmp
             main(["quantize", *map(str, files), *more])
         return stopped.value.code, *capsys.readouterr()
 
+    assert "Error it caused" in command()[1]
+    earlier = (tmp_path / "q.tflite").read_bytes()
     status, _, errors = command("--edges", "int8")
-    assert (status, (tmp_path / "q.tflite").read_bytes()) == (1, b"earlier")
+    assert (status, (tmp_path / "q.tflite").read_bytes()) == (1, earlier)
     assert "--max-error is 25%" in errors and "In int8, input 0 ('x') alone" in errors
     assert command("--edges", "int8", "--max-error", "200%")[0] == 0
     status, printed, _ = command("--keep", "0,1=float", "--edges", "float", "--json")
     assert (status, json.loads(printed)["raised"]) == (0, [])
-    assert "Error it caused" in command()[1]
 
 
 TRAINED = ["units.tflite", "causal.onnx", "transformer.onnx", "gru.onnx", "lstm.onnx"]

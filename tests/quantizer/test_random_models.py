@@ -36,4 +36,4 @@ def test_our_own_code_for_the_file_verifies(seed, tmp_path):
     result, samples = quantized(seed)
     result.save(tmp_path / "model.tflite")
     build = nnkiln.compile(nnkiln.load(tmp_path / "model.tflite"), "portable")
-    assert build.verify(samples).passed
+    assert build.verify(samples, std=1).passed
