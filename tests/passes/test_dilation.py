@@ -1,12 +1,13 @@
 import numpy as np
 import pytest
 
+import nnkiln
 from nnkiln.ir import ops
 from nnkiln.ir.ops import Interpreter
 from nnkiln.passes import canonicalize
 from tests.support.agreement import assert_same_arrays
 from tests.support.builder import Builder
-from tests.support.compiled import assert_compiled_agrees
+from tests.support.compiled import assert_compiled_agrees, load_built
 from tests.support.oracles import litert_reference
 
 
@@ -70,3 +71,11 @@ def test_compiled_dilations_equal_litert(target):
     b = Builder()
     outputs = [build(b) for build in FOLDED.values()]
     assert_compiled_agrees(b, *outputs, target=target, oracle=litert_reference)
+
+
+def test_verify_compares_the_step_of_a_dilated_signal():
+    b = Builder()
+    output = signal(b, (1, 8, 2), added=1)
+    result = nnkiln.compile(load_built(b), "portable").verify(count=1)
+    assert result.exact
+    assert result.compared_values == 2 * result.passed_inputs * output.size

@@ -149,7 +149,7 @@ class Build:
         """
         check_runnable(self)
         graph = self.model.graph
-        samples = read_samples(data, graph.inputs, Preprocessing.parse(mean, std, resize))
+        samples = read_samples(data, graph, Preprocessing.parse(mean, std, resize))
         return verify(
             graph,
             self.program,

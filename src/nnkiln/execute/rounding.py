@@ -10,6 +10,7 @@ import numpy as np
 from nnkiln.ir import Array, Graph, Node, Tensor, ops
 
 _ROUNDING = ("CEIL", "FLOOR", "FLOOR_DIV", "ROUND", "SIGN")
+_POSITIONS = ("ARG_MAX", "ARG_MIN")
 _EXACT = (
     *("ABS", "CAST", "CONCATENATION", "DEQUANTIZE", "GATHER", "MAXIMUM", "MAX_POOL_2D", "MINIMUM"),
     *("NEG", "PAD", "REDUCE_MAX", "REDUCE_MIN", "RELU", "RELU6", "RESHAPE", "SLICE", "SPLIT"),
@@ -38,7 +39,8 @@ class Roundings:
             doubtful = not self._inexact.isdisjoint(node.inputs)
             floats = [tensor for tensor in node.outputs if tensor.dtype.kind == "f"]
             if node.op.name in _ROUNDING or not floats:
-                self.nodes.update([node] if doubtful and len(node.outputs) == 1 else [])
+                if doubtful and (isinstance(node.op, ops.Pointwise) or node.op.name in _POSITIONS):
+                    self.nodes.add(node)
             elif doubtful or node.op.name not in _EXACT:
                 self._inexact.update(floats)
 
@@ -46,22 +48,38 @@ class Roundings:
         self, observed: Observed, node: Node, values: Sequence[Array]
     ) -> tuple[Array, ...]:
         results = node.op.evaluate(node, values)
-        if node not in self.nodes or not isinstance(node.op, ops.Pointwise):
+        if node not in self.nodes:
             return results
         expected = np.ravel(results[0])
         actual = expected.copy()
         for indices, part in observed.get(node.output, ()):
             actual[indices] = part
-        with np.errstate(invalid="ignore"):
-            close = np.abs(actual.astype(np.float64) - expected) == 1
-        if not close.any():
+        if np.array_equal(actual, expected):
             return results
-        choices = [self._moved(*pair) for pair in zip(node.inputs, values, strict=True)]
-        ends = [np.ravel(node.op.evaluate(node, each)[0]) for each in product(*choices)]
-        close &= (np.min(ends, 0) <= actual) & (actual <= np.max(ends, 0))
+        within = self._tied if node.op.name in _POSITIONS else self._one_step
+        with np.errstate(invalid="ignore"):
+            close = (actual != expected) & within(node, values, expected, actual)
         if count := int(close.sum()):
             self.taken[node] = self.taken.get(node, 0) + count
         return (np.where(close, actual, expected).reshape(node.output.shape),)
+
+    def _one_step(
+        self, node: Node, values: Sequence[Array], expected: Array, actual: Array
+    ) -> Array:
+        choices = [self._moved(*pair) for pair in zip(node.inputs, values, strict=True)]
+        ends = [np.ravel(node.op.evaluate(node, each)[0]) for each in product(*choices)]
+        reached: Array = (np.min(ends, 0) <= actual) & (actual <= np.max(ends, 0))
+        return reached & (np.abs(actual.astype(np.float64) - expected) == 1)
+
+    def _tied(self, node: Node, values: Sequence[Array], expected: Array, actual: Array) -> Array:
+        """Whether the element at the code's position is as good as the one at the reference's."""
+        assert isinstance(node.op, ops.AlongAxes)
+        rows = np.moveaxis(values[0], node.op.axes[0], -1).reshape(len(expected), -1)
+        low, high = self._moved(node.inputs[0], rows)
+        row, inside = np.arange(len(rows)), actual.clip(0, rows.shape[1] - 1)
+        best = rows[row, expected]
+        tied: Array = (inside == actual) & (low[row, inside] <= best) & (best <= high[row, inside])
+        return tied
 
     def _moved(self, tensor: Tensor, value: Array) -> list[Array]:
         if tensor not in self._inexact:

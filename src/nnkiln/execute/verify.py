@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from nnkiln.apps.samples import Sample, Samples
 from nnkiln.backend.codegen.program import Program
 from nnkiln.execute.devices import Device, DeviceError, TraceRecord, open_device
+from nnkiln.execute.rounding import Observed, Roundings
 from nnkiln.execute.stimuli import extreme_samples, random_samples
 from nnkiln.execute.toolchains import Toolchain
 from nnkiln.ir import Array, Graph, Tensor
@@ -53,6 +56,8 @@ class Verification:
     compared_values: int
     largest_difference: float
     """Among the model's outputs."""
+    rounded_values: int
+    """How many were rounded the other way after float layers. The reference went on from those."""
     tolerance: float
     peak_stack_bytes: int | None
     checks: tuple[str, ...]
@@ -69,7 +74,7 @@ class Verification:
 
     @property
     def exact(self) -> bool:
-        return self.passed and self.largest_difference == 0
+        return self.passed and self.largest_difference == 0 and not self.rounded_values
 
 
 @dataclass(frozen=True)
@@ -146,6 +151,7 @@ def verify(
         traced_inputs=0 if board else min(passed, len(made) + most_traced),
         compared_values=comparison.values,
         largest_difference=comparison.largest_difference,
+        rounded_values=sum(comparison.roundings.taken.values()),
         tolerance=tolerance,
         peak_stack_bytes=shipped.peak_stack_bytes if shipped else None,
         checks=shipped.checks if shipped else (),
@@ -174,6 +180,7 @@ class _Comparison:
         self._tolerance = tolerance
         self._offloads = bool(program.partition and program.partition.jobs)
         self._interpreter = Interpreter(graph)
+        self.roundings = Roundings(graph, tolerance)
         self._first_outputs: Sequence[Array] = ()
         self._varied: set[int] = set()
         self.values = 0
@@ -189,12 +196,27 @@ class _Comparison:
             outputs = shipped.run(*case.sample)
         except DeviceError as error:
             raise (error if error.located or not traced else _locate(error, case, traced)) from None
-        expected = self._interpreter.trace(case.sample)
+        records: Sequence[TraceRecord] = ()
+        if traced and self.roundings.nodes:
+            traced.run(*case.sample)
+            records = traced.trace
+        evaluate = partial(self.roundings.evaluate, self._observed(outputs, records))
+        expected = self._interpreter.trace(case.sample, evaluate)
         mismatch = self._compare_outputs(case, outputs, expected)
         if traced and (mismatch or case.traced):
-            traced.run(*case.sample)
+            if not records:
+                traced.run(*case.sample)
             return self._compare_steps(case, traced.trace, expected) or mismatch
         return mismatch
+
+    def _observed(self, outputs: Sequence[Array], records: Sequence[TraceRecord]) -> Observed:
+        found = defaultdict(list)
+        for record in records:
+            if trace := self._program.steps[record.step].trace:
+                found[trace.tensor].append(trace.locate(record.row, record.payload))
+        for tensor, output in zip(self._graph.outputs, outputs, strict=True):
+            found[tensor].append((np.arange(tensor.size), output.ravel()))
+        return found
 
     def warnings(self, device: Device) -> Iterator[str]:
         if not device.port:
@@ -203,6 +225,12 @@ class _Comparison:
             library = device.toolchain.target.library
             if any(step.kernel == library for step in self._program.steps):
                 yield f"a stand-in took the place of {library}, so only the calls are proved"
+        for node, count in self.roundings.taken.items():
+            yield (
+                f"layer {node.layers[-1]} ({node.op.name}) rounded {count:,} value(s) the other"
+                " way, since the floats before it lay within the tolerance of a tie; later layers"
+                " were checked from those values"
+            )
         for index, tensor in enumerate(self._graph.outputs):
             if index not in self._varied:
                 name = f" ({tensor.name})" if tensor.name else ""
@@ -232,14 +260,22 @@ class _Comparison:
         """Records are in the order of running, so the first that differs is a cause."""
         for record in records:
             step = self._program.steps[record.step]
-            # Streaming adds tensors that the reference does not have.
-            if step.trace and (step.trace.tensor in expected or not self._program.stream):
-                tensor = step.trace.tensor
+            if step.trace and (tensor := self._imported(step.trace.tensor, step.layers, expected)):
                 indices, actual = step.trace.locate(record.row, record.payload)
                 wanted = _reference(tensor, expected)
                 if found := self._compare(case, tensor, wanted, indices, actual, step.function):
                     return found
         return None
+
+    def _imported(
+        self, tensor: Tensor, layers: Sequence[int], expected: Mapping[Tensor, Array]
+    ) -> Tensor | None:
+        """A pass may reshape a layer's output, or add tensors that the reference does not have."""
+        if tensor in expected or tensor.data is not None:
+            return tensor
+        nodes = (node for node in self._graph.nodes if node.layers[-1:] == tuple(layers[-1:]))
+        outputs = (output for node in nodes for output in node.outputs)
+        return next((t for t in outputs if (t.name, t.size) == (tensor.name, tensor.size)), None)
 
     def _compare(
         self,
