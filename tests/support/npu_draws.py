@@ -4,7 +4,7 @@ import numpy as np
 
 from nnkiln.ir import ops
 from nnkiln.ir.ops.functions import Call
-from nnkiln.ir.ops.reduction_formulas import FOLDS
+from nnkiln.ir.ops.reduction_formulas import REDUCTIONS
 from tests.support.cases import tensor
 from tests.support.draws import KINDS, Draws
 
@@ -54,7 +54,7 @@ class NpuDraws(Draws):
         axis = self.between(1, 3)
         shape = tuple(1 if n == axis else length for n, length in enumerate(x.shape))
         y = tensor(shape, "int8", x.scale * self.rng.uniform(1, 2) * x.shape[axis] ** 0.5)
-        term = FOLDS["SUM"](Call((x,), y), x.shape[axis])
+        term = REDUCTIONS["SUM"](Call((x,), y), x.shape[axis])
         return self.builder.node(ops.AlongAxes("SUM", term, (axis,), True), (x,), y)
 
     def mirror(self, x):

@@ -69,7 +69,8 @@ class Roundings:
         choices = [self._moved(*pair) for pair in zip(node.inputs, values, strict=True)]
         ends = [np.ravel(node.op.evaluate(node, each)[0]) for each in product(*choices)]
         reached: Array = (np.min(ends, 0) <= actual) & (actual <= np.max(ends, 0))
-        return reached & (np.abs(actual.astype(np.float64) - expected) == 1)
+        reached &= np.abs(actual.astype(np.float64) - expected) == 1
+        return reached
 
     def _tied(self, node: Node, values: Sequence[Array], expected: Array, actual: Array) -> Array:
         """Whether the element at the code's position is as good as the one at the reference's."""

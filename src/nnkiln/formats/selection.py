@@ -28,7 +28,7 @@ class Selection:
     cut_outputs: tuple[str, ...] = ()
     """Tensors that become the outputs."""
     custom_operators: tuple[str, ...] = ()
-    """Custom operators for which the user supplies C."""
+    """Custom operators that the user writes in C."""
     state: Mapping[str, str] = field(default_factory=dict)
     """By an output's name, the input to which it is carried for the next run."""
 

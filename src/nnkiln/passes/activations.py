@@ -12,7 +12,7 @@ from nnkiln.ir.ops.functions import function
 from nnkiln.ir.ops.scaled_functions import Call
 
 _KNOWN = (("GELU", 0.0), ("GELU", 1.0), ("HARD_SWISH", 0.0))
-_CURVED = {"GELU", "TANH", "RELU6", "MINIMUM"}
+_NONLINEAR = {"GELU", "TANH", "RELU6", "MINIMUM"}
 _PLAIN = {"ABS", "ADD", "DIV", "MAXIMUM", "MUL", "POW", "RELU", "SIGN", "SQUARE", "SUB"}
 _MOST_NODES = 24
 
@@ -21,9 +21,9 @@ _PROBES = np.concatenate([np.linspace(-8, 8, 257), _FAR, -_FAR]).astype(np.float
 
 
 def recognise_activations(graph: Graph) -> Graph:
-    """Replace a group of elementwise layers on one tensor by GELU or HARD_SWISH.
+    """Replace a subgraph of elementwise layers on one tensor by GELU or HARD_SWISH.
 
-    It must give the same values, to float32's precision, across the whole curve and far past it.
+    It must give the same values, to float32's precision, across its whole range and far past it.
     """
     order = {tensor: index for index, node in enumerate(graph.nodes) for tensor in node.outputs}
     nodes = (
@@ -33,33 +33,33 @@ def recognise_activations(graph: Graph) -> Graph:
 
 
 def _recognised(graph: Graph, order: dict[Tensor, int], last: Node) -> Node:
-    group: list[Node] = []
+    subgraph: list[Node] = []
     frontier = {last.output}
-    while frontier and len(group) < _MOST_NODES and last.output.dtype == np.float32:
+    while frontier and len(subgraph) < _MOST_NODES and last.output.dtype == np.float32:
         node = graph.producers.get(max(frontier, key=lambda tensor: order.get(tensor, -1)))
-        if node is None or node.op.name not in _CURVED | _PLAIN:
+        if node is None or node.op.name not in _NONLINEAR | _PLAIN:
             break
         computed = {tensor for tensor in node.inputs if not is_uniform(tensor)}
         if any(t.data is not None or t.shape != last.output.shape for t in computed):
             break
-        group.insert(0, node)
+        subgraph.insert(0, node)
         frontier = frontier - {node.output} | computed
-        if len(frontier) == 1 and any(each.op.name in _CURVED for each in group):
+        if len(frontier) == 1 and any(each.op.name in _NONLINEAR for each in subgraph):
             (source,) = frontier
-            if op := _match(source, group):
-                layers = tuple(dict.fromkeys(layer for each in group for layer in each.layers))
+            if op := _match(source, subgraph):
+                layers = tuple(dict.fromkeys(layer for each in subgraph for layer in each.layers))
                 return Node(op, (source,), last.outputs, layers)
     return last
 
 
-def _match(source: Tensor, group: list[Node]) -> ops.Elementwise | None:
+def _match(source: Tensor, subgraph: list[Node]) -> ops.Elementwise | None:
     values = {source: _PROBES}
-    for node in group:
+    for node in subgraph:
         assert isinstance(node.op, ops.Pointwise)
         values[node.output] = node.op.tabulate(node, values)
     for name, parameter in _KNOWN:
         op = function(name, Call((source,), source, parameter=parameter))
-        (expected,) = op.evaluate(group[-1], [_PROBES])
-        if np.allclose(values[group[-1].output], expected, rtol=2e-6, atol=2e-6):
+        (expected,) = op.evaluate(subgraph[-1], [_PROBES])
+        if np.allclose(values[subgraph[-1].output], expected, rtol=2e-6, atol=2e-6):
             return op
     return None

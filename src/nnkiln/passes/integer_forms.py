@@ -10,7 +10,7 @@ import numpy as np
 from nnkiln.ir import Array, DType, Node, Operator, Quantization, Tensor, ops
 from nnkiln.ir.ops import Activation, Requantization, arithmetic, functions
 from nnkiln.ir.ops.rearrangement import Regroup
-from nnkiln.ir.ops.reduction_formulas import FOLDS
+from nnkiln.ir.ops.reduction_formulas import REDUCTIONS
 from nnkiln.ir.ops.scaled_functions import Call
 
 INT8 = np.dtype(np.int8)
@@ -113,7 +113,7 @@ class IntegerLayers:
             low, high = arithmetic.activation_range(op.activation, like)
             op = replace(op, minimum=low, maximum=high)
         elif isinstance(op, ops.AlongAxes):
-            op = replace(op, term=FOLDS[op.name](Call(inputs, output), 0))
+            op = replace(op, term=REDUCTIONS[op.name](Call(inputs, output), 0))
         elif op.name in CLAMPS:
             op = functions.function(op.name, Call(inputs, output))
         return self.add(op, inputs, output)

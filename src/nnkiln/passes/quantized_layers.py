@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkiln.ir import Array, Dequantized, Graph, Node, Quantization, Tensor, ops
 from nnkiln.ir.ops import Requantization, arithmetic
-from nnkiln.ir.ops.reduction_formulas import FOLDS
+from nnkiln.ir.ops.reduction_formulas import REDUCTIONS
 from nnkiln.ir.ops.resize import WEIGHT_BITS
 from nnkiln.ir.ops.scaled_functions import Call
 from nnkiln.passes.integer_forms import (
@@ -107,7 +107,7 @@ def _unweighted(
             return built.add(replace(op, requantization=scaling), inputs, output)
         case ops.AlongAxes(name="SUM") if summable:
             return built.add(
-                replace(op, term=FOLDS["SUM"](Call(inputs, output), 0)), inputs, output
+                replace(op, term=REDUCTIONS["SUM"](Call(inputs, output), 0)), inputs, output
             )
         case ops.AveragePool2D() if summable:
             return _average(built, op, x, output)

@@ -13,14 +13,14 @@ from nnkiln.support.errors import InputError
 def replace_files(folder: Path, contents: Mapping[str, bytes], stale: Iterable[str] = ()) -> None:
     """Write `contents` into `folder` and remove `stale`. On failure, earlier files stay whole."""
     touched = [*contents, *stale]
-    staging = folder / f".nnkiln-{uuid.uuid4().hex[:12]}"
+    scratch = folder / f".nnkiln-{uuid.uuid4().hex[:12]}"
     try:
         if folder.exists() and not folder.is_dir():
             raise InputError(f"cannot write into {folder}: it is a file, not a folder")
         for name in touched:
             if (folder / name).is_dir():
                 raise InputError(f"cannot write {folder / name}: a folder has that name")
-        new, old = staging / "new", staging / "old"
+        new, old = scratch / "new", scratch / "old"
         for name in touched:
             for root in (new, old, folder):
                 (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -38,7 +38,7 @@ def replace_files(folder: Path, contents: Mapping[str, bytes], stale: Iterable[s
     except OSError as error:
         raise InputError(f"cannot write into {folder}: {error.strerror}") from error
     finally:
-        shutil.rmtree(staging, ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 def backup_name(folder: Path, file: str) -> str:

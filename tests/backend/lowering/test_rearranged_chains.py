@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from nnkiln.ir import Tensor, ops
-from nnkiln.ir.ops.reduction_formulas import FOLDS, running_sum
+from nnkiln.ir.ops.reduction_formulas import REDUCTIONS, running_sum
 from nnkiln.ir.ops.scaled_functions import Call
 from tests.support.builder import Builder
 from tests.support.compiled import assert_compiled_agrees
@@ -40,7 +40,7 @@ def step(b, x):
         lambda: moved(b, ops.ResizeBilinear(size), x),
         lambda: moved(b, ops.Gather(axis), x, indices(rng.integers(0, x.shape[axis], 2))),
         lambda: moved(
-            b, ops.AlongAxes("REDUCE_MAX", FOLDS["REDUCE_MAX"](call, 0), (axis,), True), x
+            b, ops.AlongAxes("REDUCE_MAX", REDUCTIONS["REDUCE_MAX"](call, 0), (axis,), True), x
         ),
         lambda: moved(b, ops.Concatenation(axis), x, x),
         lambda: b.transpose(x, rng.permutation(4).tolist()),

@@ -18,7 +18,7 @@ from nnkiln.ir.ops.formula import Term, clamp, minimum, operand, select
 @lowers(ops.Mean)
 def lower_mean(builder: Builder, node: Node, op: ops.Mean) -> None:
     image = _grouped(builder, node, builder.view(node.inputs[0]), op.axes)
-    _average(builder, node, image, lambda total: op.finish(node.inputs[0], total))
+    _average(builder, node, image, lambda total: op.epilogue(node.inputs[0], total))
 
 
 def lower_global_pool(builder: Builder, node: Node, op: ops.Pool2D) -> None:

@@ -10,7 +10,7 @@ from nnkiln.formats.network.values import Value, apply, clip
 from nnkiln.ir.ops.gru import Gru
 from nnkiln.ir.ops.recurrent import Lstm
 
-_CURVES = ("LOGISTIC", "LOGISTIC", "TANH", "LOGISTIC")
+_GATE_FUNCTIONS = ("LOGISTIC", "LOGISTIC", "TANH", "LOGISTIC")
 
 
 def unroll_lstm(op: Lstm, sequence: Value, *operands: Value) -> Sequence[Value]:
@@ -22,8 +22,8 @@ def unroll_lstm(op: Lstm, sequence: Value, *operands: Value) -> Sequence[Value]:
     for step in range(sequence.shape[time]):
         seen = concatenate([sequence.along(time, step), hidden], 1)
         admit, keep, candidate, show = (
-            apply(curve, matmul(seen, matrix) + offsets)
-            for curve, (matrix, offsets) in zip(_CURVES, gates, strict=True)
+            apply(function, matmul(seen, matrix) + offsets)
+            for function, (matrix, offsets) in zip(_GATE_FUNCTIONS, gates, strict=True)
         )
         cell = keep * cell + admit * candidate
         cell = cell if op.clip is None else clip(cell, -op.clip, op.clip)

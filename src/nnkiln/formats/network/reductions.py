@@ -15,7 +15,7 @@ from nnkiln.formats.reading import resolve_axis
 from nnkiln.ir import Operator, ops
 from nnkiln.ir.ops.formula import extremes
 from nnkiln.ir.ops.reduction import reduced_shape
-from nnkiln.ir.ops.reduction_formulas import FOLDS, running_sum
+from nnkiln.ir.ops.reduction_formulas import REDUCTIONS, running_sum
 from nnkiln.ir.ops.scaled_functions import Call
 
 
@@ -35,7 +35,7 @@ def reduce(name: str, value: Value, axes: Iterable[int], keep_dims: bool = False
     laid = tuple(sorted(value.permutation_to(axes)))
     op: Operator = ops.Mean(laid, keep_dims, None)
     if name != "MEAN":
-        op = ops.AlongAxes(name, FOLDS[name](_call(value), count), laid, keep_dims)
+        op = ops.AlongAxes(name, REDUCTIONS[name](_call(value), count), laid, keep_dims)
     result = value.moved(op)
     return result if keep_dims else replace(result, layout=without(value.layout, axes))
 
@@ -43,7 +43,7 @@ def reduce(name: str, value: Value, axes: Iterable[int], keep_dims: bool = False
 def first_position(name: str, value: Value, axis: int) -> Value:
     """`name` is ARG_MAX or ARG_MIN. The result is int64, and lacks the axis."""
     axis = resolve_axis(axis, value.rank)
-    term = FOLDS[name](_call(value), value.shape[axis])
+    term = REDUCTIONS[name](_call(value), value.shape[axis])
     op = ops.AlongAxes(name, term, value.permutation_to([axis]))
     (tensor,) = value.network.add(op, [value.tensor], np.dtype(np.int64))
     return Value(value.network, tensor, without(value.layout, [axis]))
@@ -60,7 +60,7 @@ def softmax(value: Value, axis: int, logarithmic: bool = False) -> Value:
     value = Value(value.network, value.laid(layout), layout)
     if not logarithmic:
         return value.moved(ops.Softmax(1.0, 0, 0))
-    term = FOLDS["LOG_SOFTMAX"](_call(value), value.shape[axis])
+    term = REDUCTIONS["LOG_SOFTMAX"](_call(value), value.shape[axis])
     return value.moved(ops.AlongAxes("LOG_SOFTMAX", term, (value.rank - 1,)))
 
 

@@ -12,7 +12,7 @@ from nnkiln.formats.network.values import Value, apply, where
 from nnkiln.ir import Array
 from nnkiln.ir.ops.formula import extremes
 
-_FOLDS = {"ADD": "SUM", "MUL": "REDUCE_PROD", "MAXIMUM": "REDUCE_MAX", "MINIMUM": "REDUCE_MIN"}
+_REDUCTIONS = {"ADD": "SUM", "MUL": "REDUCE_PROD", "MAXIMUM": "REDUCE_MAX", "MINIMUM": "REDUCE_MIN"}
 
 
 def scatter(x: Value, axes: int, positions: Value, updates: Value, combine: str | None) -> Value:
@@ -42,7 +42,7 @@ def scatter(x: Value, axes: int, positions: Value, updates: Value, combine: str 
     lowest, highest = extremes(x.dtype)
     idle = {"ADD": 0, "MUL": 1, "MAXIMUM": lowest, "MINIMUM": highest}[combine]
     landed = where(lands.reshape((*lands.shape, *[1] * (x.rank - axes))), updates, idle)
-    return apply(combine, rows, reduce(_FOLDS[combine], landed, [1])).reshape(x.shape)
+    return apply(combine, rows, reduce(_REDUCTIONS[combine], landed, [1])).reshape(x.shape)
 
 
 def _box(positions: Array, shape: tuple[int, ...]) -> list[slice] | None:

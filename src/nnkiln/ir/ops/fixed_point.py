@@ -91,8 +91,8 @@ def requantized(value: Term, requantization: Requantization) -> Term:
     return stored(rescale(value, multiplier, shift), requantization.zero_point, *bounds)
 
 
-def total(values: Term) -> Term:
-    return wrapping(lambda unsigned: apply("total", unsigned), values)
+def reduce_sum(values: Term) -> Term:
+    return wrapping(lambda unsigned: apply("reduce_sum", unsigned), values)
 
 
 def exponential(value: Term, fraction_bits: int) -> Term:

@@ -2,7 +2,7 @@
 
 This module gives each primitive its NumPy meaning, and `kernels/portable/formula.py` its C. Both
 sides of a primitive have one type, as in C. Signed arithmetic must not overflow: where it might,
-use `wrapping`. A fold runs along the last axis, so that softmax and its like are formulas too.
+use `wrapping`. A reduction runs along the last axis, so softmax and the like are formulas too.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from nnkiln.ir.ops import requantization
 
 BOOL, INT32, FLOAT32 = np.dtype(np.bool_), np.dtype(np.int32), np.dtype(np.float32)
 
-FOLDS = ("total", "product", "greatest", "least")
+REDUCING = ("reduce_sum", "reduce_product", "reduce_max", "reduce_min")
 """These give one value for the whole of the last axis."""
 
 
@@ -51,7 +51,7 @@ class Term:
         """Whether it changes along the last axis."""
         if self.primitive in ("operand", "position"):
             return True
-        return self.primitive not in FOLDS and any(term.varies for term in self.arguments)
+        return self.primitive not in REDUCING and any(term.varies for term in self.arguments)
 
     def _compared(self, primitive: str, other: Value) -> Term:
         return replace(apply(primitive, self, other), dtype=BOOL)
@@ -192,7 +192,7 @@ def _divide(a: Array, b: Array) -> Any:
     return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
 
 
-def _total_before(values: Array) -> Array:
+def _exclusive_sum(values: Array) -> Array:
     shifted = np.concatenate([np.zeros_like(values[..., :1]), values[..., :-1]], -1)
     return shifted.cumsum(-1, values.dtype)
 
@@ -236,12 +236,12 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "logistic": _precisely(lambda a: 1 / (1 + np.exp(-a))),
     "erfc": np.vectorize(math.erfc, otypes=[float]),
     "pow": _precisely(np.power),
-    "total": lambda a: a.sum(-1, float if a.dtype.kind == "f" else a.dtype, keepdims=True),
-    "product": lambda a: a.prod(-1, a.dtype, keepdims=True),
+    "reduce_sum": lambda a: a.sum(-1, float if a.dtype.kind == "f" else a.dtype, keepdims=True),
+    "reduce_product": lambda a: a.prod(-1, a.dtype, keepdims=True),
     # NaNs are passed over, as a comparison in C passes over them.
-    "greatest": lambda a: np.fmax.reduce(a, -1, keepdims=True, initial=extremes(a.dtype)[0]),
-    "least": lambda a: np.fmin.reduce(a, -1, keepdims=True, initial=extremes(a.dtype)[1]),
-    "total_before": _total_before,
+    "reduce_max": lambda a: np.fmax.reduce(a, -1, keepdims=True, initial=extremes(a.dtype)[0]),
+    "reduce_min": lambda a: np.fmin.reduce(a, -1, keepdims=True, initial=extremes(a.dtype)[1]),
+    "exclusive_sum": _exclusive_sum,
 }
 
 

@@ -42,9 +42,9 @@ class Pool2D(Operator):
 
     def _counts(self, image: Array) -> Array:
         """How many taps of each window lie inside the image."""
-        return self._fold(np.add, np.ones_like(image[:1, :, :, :1]), 0)
+        return self._reduce(np.add, np.ones_like(image[:1, :, :, :1]), 0)
 
-    def _fold(self, combine: np.ufunc, image: Array, fill: float) -> Array:
+    def _reduce(self, combine: np.ufunc, image: Array, fill: float) -> Array:
         for window in (Window(rows=self.window.rows), Window(columns=self.window.columns)):
             image = reduce(combine, (pixels for _, _, pixels in taps(window, image, fill)))
         return image
@@ -58,7 +58,7 @@ class AveragePool2D(Pool2D):
     traits = Traits(INT8_OR_INT16, Scaling.AVERAGED)
 
     def pool(self, image: Array, integer: bool) -> Array:
-        sums = self._fold(np.add, image, 0)
+        sums = self._reduce(np.add, image, 0)
         counts = self._counts(image)
         averages: Array = (
             np.sign(sums) * ((np.abs(sums) + counts // 2) // counts) if integer else sums / counts
@@ -73,7 +73,7 @@ class L2Pool2D(Pool2D):
     name = "L2_POOL_2D"
 
     def pool(self, image: Array, integer: bool) -> Array:
-        roots: Array = np.sqrt(self._fold(np.add, image * image, 0) / self._counts(image))
+        roots: Array = np.sqrt(self._reduce(np.add, image * image, 0) / self._counts(image))
         return roots
 
 
@@ -83,4 +83,4 @@ class MaxPool2D(Pool2D):
     traits = Traits(INT8_OR_INT16, Scaling.MOVED, ignores_lowest=True)
 
     def pool(self, image: Array, integer: bool) -> Array:
-        return self._fold(np.maximum, image, -np.inf)
+        return self._reduce(np.maximum, image, -np.inf)

@@ -15,7 +15,7 @@ from nnkiln.ir.ops.sigmoid_table import sigmoid_table
 
 @dataclass(frozen=True)
 class LstmArithmetic:
-    """Gates are Q3.12 before their curves, and Q0.15 after. The cell has 16 bits."""
+    """Gates are Q3.12 before their activations, and Q0.15 after. The cell has 16 bits."""
 
     from_input: Requantization
     """With one multiplier for each gate, as has the next."""

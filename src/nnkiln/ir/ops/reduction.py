@@ -51,8 +51,8 @@ class Mean(Operator):
         (source,) = inputs
         return (reduced_shape(source.shape, self.axes, self.keep_dims),)
 
-    def finish(self, source: Tensor, total: Term) -> Term:
-        """From the total of the stored values to the output."""
+    def epilogue(self, source: Tensor, total: Term) -> Term:
+        """From the sum of the stored values to the output."""
         count = math.prod(source.shape[axis] for axis in self.axes)
         if self.requantization is None:
             return total / count
@@ -61,10 +61,10 @@ class Mean(Operator):
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         wide = np.dtype(np.float64 if node.output.dtype.kind == "f" else np.int64)
-        formula = self.finish(node.inputs[0], operand(0, wide)).to(node.output.dtype)
+        formula = self.epilogue(node.inputs[0], operand(0, wide)).to(node.output.dtype)
         with np.errstate(all="ignore"):
-            totals = values[0].sum(self.axes, wide)
-        return (evaluate(formula, [totals]).reshape(node.output.shape),)
+            sums = values[0].sum(self.axes, wide)
+        return (evaluate(formula, [sums]).reshape(node.output.shape),)
 
 
 @dataclass(frozen=True, eq=False)

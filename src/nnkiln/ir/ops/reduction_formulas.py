@@ -1,6 +1,6 @@
-"""Formulas that fold along an axis: reductions, running sums and normalizations.
+"""Formulas along an axis: reductions, cumulative sums and normalizations.
 
-Each takes a `Call` and the number of elements that it folds.
+Each takes a `Call` and the number of elements that it reduces.
 """
 
 from __future__ import annotations
@@ -26,26 +26,26 @@ from nnkiln.ir.ops.scaled_functions import Call, rescaled_sum
 from nnkiln.ir.ops.softmax import DIFFERENCE_FRACTION_BITS, below_greatest, total_of_powers
 
 
-def _fold(name: str) -> Callable[[Call, int], Term]:
+def _reduction(name: str) -> Callable[[Call, int], Term]:
     return lambda call, count: apply(name, call.operands[0])
 
 
 def _sum(call: Call, count: int) -> Term:
     (source,) = call.inputs
     if source.dtype.itemsize > 2:
-        return fp.total(call.operands[0])
+        return fp.reduce_sum(call.operands[0])
     scale = fp.checked_split(source.scale / call.output.scale)
-    return fp.saturated(fp.rescale(fp.total(call.steps), *scale), call.output)
+    return fp.saturated(fp.rescale(fp.reduce_sum(call.steps), *scale), call.output)
 
 
 def _product(call: Call, count: int) -> Term:
-    return wrapping(lambda x: apply("product", x), call.operands[0])
+    return wrapping(lambda x: apply("reduce_product", x), call.operands[0])
 
 
 def _first_at(extreme: str) -> Callable[[Call, int], Term]:
     def first(call: Call, count: int) -> Term:
         (x,) = call.operands
-        found = apply("least", select(x.equals(apply(extreme, x)), position(), count))
+        found = apply("reduce_min", select(x.equals(apply(extreme, x)), position(), count))
         # Only where every value is NaN is none equal to the extreme.
         return select(found < count, found, 0) if x.dtype.kind == "f" else found
 
@@ -55,7 +55,7 @@ def _first_at(extreme: str) -> Callable[[Call, int], Term]:
 def running_sum(call: Call, exclusive: bool) -> Term:
     def running(x: Term) -> Term:
         x = x.named("addend")
-        before = apply("total_before", x)
+        before = apply("exclusive_sum", x)
         return before if exclusive else before + x
 
     if call.output.dtype != np.int8:
@@ -66,9 +66,9 @@ def running_sum(call: Call, exclusive: bool) -> Term:
 def _unit_length(call: Call, count: int) -> Term:
     if call.output.dtype.kind == "f":
         (x,) = call.operands
-        return x / maximum(apply("sqrt", fp.total(x * x)), 1e-6).named("length")
+        return x / maximum(apply("sqrt", fp.reduce_sum(x * x)), 1e-6).named("length")
     x = call.steps
-    multiplier, shift = fp.inverse_square_root(fp.total(x * x))
+    multiplier, shift = fp.inverse_square_root(fp.reduce_sum(x * x))
     # The reference's int8 method rounds once where it can, and its uint8 method twice.
     value, shift = (x, shift + 7) if call.output.dtype == np.int8 else (x * 128, shift)
     steps = fp.rescale(value, multiplier.named("multiplier"), shift.named("shift"))
@@ -78,7 +78,7 @@ def _unit_length(call: Call, count: int) -> Term:
 def _log_softmax(call: Call, count: int) -> Term:
     if call.output.dtype.kind == "f":
         below = below_greatest(call.operands[0])
-        return -below - apply("log", fp.total(apply("exp", -below))).named("logarithm")
+        return -below - apply("log", fp.reduce_sum(apply("exp", -below))).named("logarithm")
     softmax = integer_softmax(call.inputs[0], 1.0)
     below = below_greatest(call.operands[0].to(INT32))
     logarithm = fp.logarithm(total_of_powers(softmax.powers(below), count)).named("logarithm")
@@ -90,15 +90,15 @@ def _log_softmax(call: Call, count: int) -> Term:
     return steps + int(np.iinfo(call.output.dtype).max)
 
 
-FOLDS: dict[str, Callable[[Call, int], Term]] = {
-    "ARG_MAX": _first_at("greatest"),
-    "ARG_MIN": _first_at("least"),
+REDUCTIONS: dict[str, Callable[[Call, int], Term]] = {
+    "ARG_MAX": _first_at("reduce_max"),
+    "ARG_MIN": _first_at("reduce_min"),
     "L2_NORMALIZATION": _unit_length,
     "LOG_SOFTMAX": _log_softmax,
-    "REDUCE_ALL": _fold("least"),
-    "REDUCE_ANY": _fold("greatest"),
-    "REDUCE_MAX": _fold("greatest"),
-    "REDUCE_MIN": _fold("least"),
+    "REDUCE_ALL": _reduction("reduce_min"),
+    "REDUCE_ANY": _reduction("reduce_max"),
+    "REDUCE_MAX": _reduction("reduce_max"),
+    "REDUCE_MIN": _reduction("reduce_min"),
     "REDUCE_PROD": _product,
     "SUM": _sum,
 }

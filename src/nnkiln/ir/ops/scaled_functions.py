@@ -125,11 +125,11 @@ def _is(tensor: Tensor, dtype: str, steps: int, zero_point: int) -> bool:
     return close and (tensor.dtype.name, tensor.zero_point) == (dtype, zero_point)
 
 
-def _in_q4(call: Call, curve: Callable[[Term], Term]) -> Term:
-    """Apply `curve` to the input in Q4.27. From about 15 on, the output saturates."""
+def _in_q4(call: Call, activation: Callable[[Term], Term]) -> Term:
+    """Apply `activation` to the input in Q4.27. From about 15 on, the output saturates."""
     multiplier, shift = checked_split(min(call.inputs[0].scale * 2**27, 2**30 - 2))
     radius, x = math.floor(math.ldexp(15, 27 - shift)), call.steps
-    inside = clamp(curve(rescale(x, multiplier, shift)), -128, 127)
+    inside = clamp(activation(rescale(x, multiplier, shift)), -128, 127)
     return select(x <= -min(radius, 256), -128, select(x >= min(radius, 256), 127, inside))
 
 
@@ -159,13 +159,13 @@ def _from_sigmoid_table(call: Call, doubled: bool) -> tuple[Term, Term]:
 
 
 def logistic(call: Call) -> Term:
-    def curve(x: Term) -> Term:
+    def activation(x: Term) -> Term:
         upper = fp.reciprocal(fp.half_of_one_plus(fp.exponential(-magnitude(x), 27)))
         share = select(x.equals(0), 2**30, select(x > 0, upper, fp.ONE - upper))
         return rounding_shift(share, 23) - 128
 
     if _is(call.output, "int8", 256, -128):
-        return _in_q4(call, curve)
+        return _in_q4(call, activation)
     if not _is(call.output, "int16", 2**15, 0):
         return through_floats(call, lambda x: apply("logistic", x))
     negative, share = _from_sigmoid_table(call, doubled=False)
@@ -173,14 +173,14 @@ def logistic(call: Call) -> Term:
 
 
 def tanh(call: Call) -> Term:
-    def curve(x: Term) -> Term:
+    def activation(x: Term) -> Term:
         # (1 - e) / (1 + e) is 2 / (1 + e) - 1. Reading the input as Q5.26 doubles it.
         half = fp.half_of_one_plus(fp.exponential(-magnitude(x), 26))
         size = rounding_shift(fp.twice_reciprocal(half) - 2**29, 22)
         return select(x < 0, -size, size)
 
     if _is(call.output, "int8", 128, 0):
-        return _in_q4(call, curve)
+        return _in_q4(call, activation)
     if not _is(call.output, "int16", 2**15, 0):
         return through_floats(call, lambda x: apply("tanh", x))
     negative, share = _from_sigmoid_table(call, doubled=True)

@@ -31,7 +31,7 @@ INT16_DIFFERENCE_SCALE = 10 / 65535
 
 
 def below_greatest(logits: Term) -> Term:
-    return (apply("greatest", logits) - logits).named("below")
+    return (apply("reduce_max", logits) - logits).named("below")
 
 
 def total_of_powers(powers: Term, count: int) -> Term:
@@ -41,8 +41,8 @@ def total_of_powers(powers: Term, count: int) -> Term:
 
 def _saturating_total(values: Term, most: int) -> Term:
     if most <= fp.ONE:
-        return apply("total", values)
-    return minimum(apply("total", values.to(np.int64)), fp.ONE).to(INT32)
+        return apply("reduce_sum", values)
+    return minimum(apply("reduce_sum", values.to(np.int64)), fp.ONE).to(INT32)
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Softmax(Operator):
         logits, count = operand(0, source.dtype), source.shape[-1]
         if dtype.kind == "f":
             powers = apply("exp", below_greatest(logits) * -self.beta).named("power")
-            return powers / fp.total(powers)
+            return powers / fp.reduce_sum(powers)
         below = below_greatest(logits.to(INT32))
         if source.dtype.itemsize > 1:
             return self._from_int16(below, count)

@@ -15,8 +15,17 @@ from nnkiln.backend.kernels.portable.elementwise import spill_bytes
 from nnkiln.backend.kernels.syntax import indented, linear, literal, loop, rolled, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
-from nnkiln.ir.ops.formula import FOLDS, Term, extremes, terms_of
+from nnkiln.ir.ops.formula import REDUCING, Term, extremes, terms_of
 from nnkiln.targets import Target
+
+_ACCUMULATORS = {
+    "reduce_sum": "total",
+    "exclusive_sum": "total_before",
+    "reduce_product": "product",
+    "reduce_max": "greatest",
+    "reduce_min": "least",
+}
+"""What each reduction's variable is called."""
 
 
 @dataclass(frozen=True)
@@ -82,8 +91,8 @@ class _Writer:
     def text(self, term: Term, scope: _Scope, loosest: int = _CHOICE) -> str:
         scope = scope if term.varies else self.outer
         if term not in scope.names:
-            if term.primitive in FOLDS or term.primitive == "total_before":
-                scope.names[term] = self._fold(term, scope)
+            if term.primitive in REDUCING or term.primitive == "exclusive_sum":
+                scope.names[term] = self._reduction(term, scope)
             else:
                 text, level = self._expression(term, scope)
                 if not (term.label or (self.uses[term] > 1 and term.arguments)):
@@ -104,17 +113,17 @@ class _Writer:
         scope.labels.add(name)
         return name
 
-    def _fold(self, term: Term, scope: _Scope) -> str:
-        running, kind = term.primitive == "total_before", self.unit.dialect.type(term.dtype)
+    def _reduction(self, term: Term, scope: _Scope) -> str:
+        running, kind = term.primitive == "exclusive_sum", self.unit.dialect.type(term.dtype)
         inner = scope if running else _Scope()
         value = self.text(term.arguments[0], inner)
-        name = self._name(term.label or term.primitive, self.outer)
-        if term.primitive in ("greatest", "least"):
-            start = extremes(term.dtype)[term.primitive == "least"]
-            test = f"next {'<' if term.primitive == 'least' else '>'} {name}"
+        name = self._name(term.label or _ACCUMULATORS[term.primitive], self.outer)
+        if term.primitive in ("reduce_max", "reduce_min"):
+            start = extremes(term.dtype)[term.primitive == "reduce_min"]
+            test = f"next {'<' if term.primitive == 'reduce_min' else '>'} {name}"
             update = [f"const {kind} next = {value};", f"{name} = {test} ? next : {name};"]
         else:
-            start = int(term.primitive == "product")
+            start = int(term.primitive == "reduce_product")
             update = [f"{name} {'*' if start else '+'}= {value};"]
         update = [part for line in update for part in wrapped(line)]
         self.outer.lines.append(f"{kind} {name} = {_number(start, term)};")

@@ -44,7 +44,7 @@ _ROWS = {
     "Xor": "NOT_EQUAL",
 }
 
-_CURVES: dict[str, Callable[[Value], Value]] = {
+_DECOMPOSITIONS: dict[str, Callable[[Value], Value]] = {
     "Acos": decompositions.arccos,
     "Acosh": lambda x: apply("LOG", x + apply("SQRT", x - 1) * apply("SQRT", x + 1)),
     "Asin": decompositions.arcsin,
@@ -70,7 +70,7 @@ def _row(name: str, layer: Layer) -> Value:
     return apply(name, *layer.inputs)
 
 
-def _curve(function: Callable[[Value], Value], layer: Layer) -> Value:
+def _decomposed(function: Callable[[Value], Value], layer: Layer) -> Value:
     return function(layer.x)
 
 
@@ -167,7 +167,7 @@ def read_gelu(layer: Layer) -> Value:
 
 IMPORTERS: dict[str, Importer] = {
     **{name: partial(_row, row) for name, row in _ROWS.items()},
-    **{name: partial(_curve, function) for name, function in _CURVES.items()},
+    **{name: partial(_decomposed, function) for name, function in _DECOMPOSITIONS.items()},
     "Cast": lambda layer: layer.x.astype(computing_type(layer["to"])),
     "CastLike": lambda layer: layer.x.astype(layer.input(1).dtype),
     "Celu": lambda layer: apply("ELU", layer.x / layer["alpha"]) * layer["alpha"],

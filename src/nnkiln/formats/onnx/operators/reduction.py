@@ -1,4 +1,4 @@
-"""Operators over whole axes: reductions, running totals, softmax and TopK."""
+"""Operators over whole axes: reductions, cumulative sums, softmax and TopK."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ Reducer = Callable[[Value, Sequence[int]], Value]
 """It keeps the axes, at length 1."""
 
 
-def _fold(name: str, x: Value, axes: Sequence[int]) -> Value:
+def _reduction(name: str, x: Value, axes: Sequence[int]) -> Value:
     if x.dtype.kind == "b":
         name = "REDUCE_ANY" if name == "REDUCE_MAX" else "REDUCE_ALL"
     return reduce(name, x, axes, keep_dims=True)
@@ -38,22 +38,22 @@ def _in_floats(reducer: Reducer) -> Reducer:
 
 
 def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    greatest = _fold("REDUCE_MAX", x, axes)
-    greatest = where(apply("ABS", greatest) < math.inf, greatest, 0)
-    return apply("LOG", _fold("SUM", apply("EXP", x - greatest), axes)) + greatest
+    largest = _reduction("REDUCE_MAX", x, axes)
+    largest = where(apply("ABS", largest) < math.inf, largest, 0)
+    return apply("LOG", _reduction("SUM", apply("EXP", x - largest), axes)) + largest
 
 
 _REDUCERS: dict[str, Reducer] = {
-    "ReduceL1": lambda x, axes: _fold("SUM", apply("ABS", x), axes),
-    "ReduceL2": _in_floats(lambda x, axes: apply("SQRT", _fold("SUM", x * x, axes))),
-    "ReduceLogSum": _in_floats(lambda x, axes: apply("LOG", _fold("SUM", x, axes))),
+    "ReduceL1": lambda x, axes: _reduction("SUM", apply("ABS", x), axes),
+    "ReduceL2": _in_floats(lambda x, axes: apply("SQRT", _reduction("SUM", x * x, axes))),
+    "ReduceLogSum": _in_floats(lambda x, axes: apply("LOG", _reduction("SUM", x, axes))),
     "ReduceLogSumExp": _in_floats(_log_sum_exp),
-    "ReduceMax": partial(_fold, "REDUCE_MAX"),
-    "ReduceMean": partial(_fold, "MEAN"),
-    "ReduceMin": partial(_fold, "REDUCE_MIN"),
-    "ReduceProd": partial(_fold, "REDUCE_PROD"),
-    "ReduceSum": partial(_fold, "SUM"),
-    "ReduceSumSquare": lambda x, axes: _fold("SUM", x * x, axes),
+    "ReduceMax": partial(_reduction, "REDUCE_MAX"),
+    "ReduceMean": partial(_reduction, "MEAN"),
+    "ReduceMin": partial(_reduction, "REDUCE_MIN"),
+    "ReduceProd": partial(_reduction, "REDUCE_PROD"),
+    "ReduceSum": partial(_reduction, "SUM"),
+    "ReduceSumSquare": lambda x, axes: _reduction("SUM", x * x, axes),
 }
 
 
@@ -112,7 +112,7 @@ def read_top(layer: Layer) -> list[Value]:
     numbers, left = arange(x.shape[-1]), x.constant(True, bool)
     values, positions = [], []
     for _ in range(count):
-        values.append(_fold(extreme, where(left, x, worst), [-1]))
+        values.append(_reduction(extreme, where(left, x, worst), [-1]))
         candidates = apply("LOGICAL_AND", left, x.equals(values[-1])).astype(np.int8)
         positions.append(first_position("ARG_MAX", candidates, -1).unsqueeze(-1))
         left = apply("LOGICAL_AND", left, apply("NOT_EQUAL", positions[-1], numbers))

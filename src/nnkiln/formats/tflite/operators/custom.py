@@ -1,4 +1,4 @@
-"""What custom operators share: their options, and the stand-in for one that the user supplies."""
+"""What custom operators share: their options, and the stand-in for one that the user writes."""
 
 from __future__ import annotations
 

@@ -29,7 +29,7 @@ _LSTM_EXTRAS = {
     "a projection": range(16, 18),
     "layer normalization": range(20, 24),
 }
-_GATE_SCALE, _CURVE_SCALE = 2.0**-12, 2.0**-15
+_GATE_SCALE, _ACTIVATED_SCALE = 2.0**-12, 2.0**-15
 _MOST_CELL_SHIFT = 12
 _INT16 = (-(2**15), 2**15 - 1)
 
@@ -88,9 +88,9 @@ def _lstm_arithmetic(
     return LstmArithmetic(
         gates(source, matrices[:4]),
         gates(hidden, matrices[4:]),
-        _scaling([_CURVE_SCALE], 0, _INT16),
-        _scaling([_CURVE_SCALE**2 / cell.scale], 0, _INT16),
-        _scaling([_CURVE_SCALE**2 / hidden.scale], hidden.zero_point, _limits(hidden)),
+        _scaling([_ACTIVATED_SCALE], 0, _INT16),
+        _scaling([_ACTIVATED_SCALE**2 / cell.scale], 0, _INT16),
+        _scaling([_ACTIVATED_SCALE**2 / hidden.scale], hidden.zero_point, _limits(hidden)),
         shift,
     )
 

@@ -18,7 +18,7 @@ from nnkiln.ir.ops import Activation, AlongAxes, Mean, Softmax
 from nnkiln.ir.ops.arithmetic import integer_softmax, mean_requantization
 from nnkiln.ir.ops.fixed_point import checked_split
 from nnkiln.ir.ops.functions import BYTES, FLOAT, NUMBERS, SCALED, WHOLE
-from nnkiln.ir.ops.reduction_formulas import FOLDS, running_sum
+from nnkiln.ir.ops.reduction_formulas import REDUCTIONS, running_sum
 from nnkiln.ir.ops.scaled_functions import Call
 from nnkiln.ir.ops.softmax import INT16_DIFFERENCE_SCALE
 
@@ -42,7 +42,7 @@ def _axes(layer: Layer) -> tuple[tuple[int, ...], bool]:
 def _along(name: str, layer: Layer, axes: tuple[int, ...], keep_dims: bool = False) -> Imported:
     source = layer.input(0)
     count = math.prod(source.shape[axis] for axis in axes)
-    term = FOLDS[name](Call((source,), layer.output), count)
+    term = REDUCTIONS[name](Call((source,), layer.output), count)
     return AlongAxes(name, term, axes, keep_dims), (source,)
 
 
