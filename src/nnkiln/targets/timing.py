@@ -6,7 +6,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from importlib import resources
 from typing import Any, Literal
 
@@ -71,6 +71,10 @@ class Pipeline:
     misprediction: int = 0
     rough: bool = False
     """Whether the rules have been held against no published time of a whole model."""
+
+    @cached_property
+    def order_matters(self) -> bool:
+        return any(any(rule.late) or rule.holds for rule in self.rules.values())
 
 
 @dataclass(frozen=True)

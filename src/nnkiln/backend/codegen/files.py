@@ -39,7 +39,7 @@ _TEMPLATES = templates("nnkiln.backend.codegen")
 def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Options) -> Program:
     """`graph` is the model as imported: its inputs and outputs are the interface."""
     dialect = dialect_for(target.word_bytes, options.iso_c or target.iso_c)
-    unit = Unit(options.name, dialect)
+    unit = Unit(options.name, dialect, target.timing)
     writer, symbols = NestingWriter(plan, unit), _symbols(plan.tasks)
     functions: list[str] = []
     steps: list[StepSummary] = []

@@ -86,7 +86,7 @@ class Kernel(ABC, Generic[Op]):
 
     def footprint(self, bands: Iterable[int]) -> Footprint:
         """For bands of these heights. It is measured on what `write` gives, so the two agree."""
-        unit = Unit("model", dialect_for(self.target.word_bytes))
+        unit = Unit("model", dialect_for(self.target.word_bytes), self.target.timing)
         own = "\n".join(line for rows in bands for line in self.write(unit, rows))
         code: dict[Hashable, int] = {self: estimate_code(own)}
         constants: dict[Hashable, int] = {}

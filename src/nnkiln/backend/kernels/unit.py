@@ -15,6 +15,7 @@ import numpy as np
 from nnkiln.backend.kernels.dialects import Dialect
 from nnkiln.backend.kernels.syntax import OUT_OF_LINE
 from nnkiln.ir import Array
+from nnkiln.targets.timing import Timing
 
 SELF = "@self@"
 """Stands for a function's own name in its text."""
@@ -43,8 +44,12 @@ class Constant:
 
 
 class Unit:
-    def __init__(self, name: str, dialect: Dialect | None = None) -> None:
+    def __init__(
+        self, name: str, dialect: Dialect | None = None, timing: Timing | None = None
+    ) -> None:
         self.name, self.dialect = name, dialect or Dialect()
+        self.pipeline = timing and timing.pipeline
+        """What assembly is scheduled for."""
         self.owner = "shared"
         """What new constants are named for, such as `layer3`."""
         self.has_assembly = False

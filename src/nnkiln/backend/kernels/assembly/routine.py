@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
 
 from nnkiln.backend.kernels.assembly.pricing import Price, Pricer
 from nnkiln.backend.kernels.assembly.records import Block
+from nnkiln.backend.kernels.assembly.scheduling import scheduled
 from nnkiln.backend.kernels.assembly.sizes import code_bytes
 from nnkiln.backend.kernels.assembly.unwind import with_unwinding
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.kernels.unit import SELF, Unit
-from nnkiln.targets.timing import Timing
+from nnkiln.targets.timing import Pipeline, Timing
 
 CALL_INSTRUCTIONS = 8
 """What C spends on the arguments, the call and its share of a loop."""
@@ -60,11 +61,23 @@ class Routine:
     def _prices(self) -> dict[Timing, Price]:
         return {}
 
+    @cached_property
+    def _schedules(self) -> dict[Pipeline, Routine]:
+        return {}
+
+    def scheduled_for(self, pipeline: Pipeline | None) -> Routine:
+        if pipeline is None or not pipeline.order_matters:
+            return self
+        if pipeline not in self._schedules:
+            body = scheduled(self.body, pipeline, self.registers, self.streams)
+            self._schedules[pipeline] = replace(self, body=body)
+        return self._schedules[pipeline]
+
     def price(self, timing: Timing) -> Price:
         if timing not in self._prices:
             cached = timing.flash.code_cache / self.bytes_an_instruction if timing.flash else inf
             pricer = Pricer(timing.pipeline, self.registers, self.streams, cached)
-            self._prices[timing] = pricer.price(self.body)
+            self._prices[timing] = pricer.price(self.scheduled_for(timing.pipeline).body)
         return self._prices[timing]
 
     @cached_property
@@ -78,4 +91,4 @@ class Routine:
 
     def add_to(self, unit: Unit) -> str:
         unit.has_assembly = True
-        return unit.function(self.stem, self.text, self.code_bytes)
+        return unit.function(self.stem, self.scheduled_for(unit.pipeline).text, self.code_bytes)
