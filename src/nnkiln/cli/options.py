@@ -42,6 +42,26 @@ def reading(command: Callable[..., None]) -> Callable[..., None]:
     return _preceded(command, [])
 
 
+def maybe_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """As `reading`, but the model may be left out, and is then None."""
+    _, *own = inspect.signature(command).parameters
+    with_model = reading(command)
+    path, *others = inspect.signature(with_model).parameters.values()
+
+    @functools.wraps(command)
+    def either(**arguments: Any) -> None:
+        if arguments[path.name] is None:
+            command(None, **{name: arguments[name] for name in own})
+        else:
+            with_model(**arguments)
+
+    kind, details = get_args(path.annotation)
+    details = copy.copy(details)
+    details.metavar = f"[{details.metavar}]"
+    optional = path.replace(annotation=Annotated[kind | None, details], default=None)
+    return _taking(either, [optional, *others])
+
+
 def compiling(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command the shared options, and pass it the resulting build as its first argument."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from nnkiln.backend.codegen.program import Program
@@ -36,7 +37,13 @@ def choose_target(given: str | None, board: Board | None) -> Target:
             f"code for {target.name} does not run on {board.name}, whose core is {own.name}",
             "Leave --target out.",
         )
-    return target
+    if not (own and own.timing and target.bare_metal):
+        return target
+    # Without timing keys, the code is still tuned for the flash of the core's typical part.
+    timing = replace(own.timing, part=None)
+    if board.timing:
+        timing = replace(timing, flash=board.timing, part=board.name)
+    return replace(target, timing=timing)
 
 
 def runs_on(target: Target, core: Target) -> bool:
@@ -51,7 +58,16 @@ def fit(
     """A slower plan is preferred to a slow memory. The options come back with their memories."""
     if board is None:
         return options, generate(options), None
-    return _fit(generate, options, board, find_npu(options.npu) if options.npu else None)
+    npu, room = find_npu(options.npu) if options.npu else None, board.home("code").room
+    # The fastest plan that stays with the code; else weights go elsewhere, or the arena needs room.
+    attempts = [replace(options, flash_budget=min(room, options.flash_budget or room)), options]
+    if options.optimize == "speed" and options.flash_budget is None:
+        attempts.append(replace(options, optimize="flash"))
+    *first, last = attempts
+    for attempt in first:
+        with suppress(CheckError):
+            return _fit(generate, attempt, board, npu)
+    return _fit(generate, last, board, npu)
 
 
 def _fit(

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+
 from nnkiln.report.documents import Document, document
 from nnkiln.report.terminal import say, table
+from nnkiln.support.errors import NnkilnError
 from nnkiln.support.sizes import format_size
 from nnkiln.targets.boards import all_boards
 
@@ -49,6 +52,44 @@ def show_boards(listing: Document) -> None:
     say("Sizes are of the memories that a model may use, external ones included.")
 
 
+def fit_document(result: Document | NnkilnError) -> Document:
+    """How a model fares on a board: from its build's report, or from why there is none."""
+    keys = ("ram_bytes", "flash_bytes", "estimated_cycles", "estimated_stall_cycles", "timing")
+    if isinstance(result, NnkilnError):
+        failure = {"fits": False, "reason": result.summary}
+        return dict.fromkeys((*keys, "estimated_milliseconds")) | failure
+    # With an NPU, the CPU's part is not the model's time.
+    time = None if result.get("npu") else result["board"]["estimated_milliseconds"]
+    figures = {key: result[key] for key in keys}
+    return figures | {"estimated_milliseconds": time, "fits": True, "reason": None}
+
+
+def show_fits(listing: Document) -> None:
+    def row(board: Document) -> tuple[str, ...]:
+        if not board["fits"]:
+            return (board["name"], board["target"], "no", *"----", board["reason"].split(": ")[-1])
+        time, timing = board["estimated_milliseconds"], board["timing"]
+        known = bool(time and timing["part"])
+        return (
+            board["name"],
+            board["target"],
+            "yes",
+            *(format_size(board[key]) for key in ("ram_bytes", "flash_bytes")),
+            f"{time:,.{2 if time < 10 else 1}f}" if time else "-",
+            f"{board['estimated_stall_cycles'] / board['estimated_cycles']:.0%}" if known else "-",
+            "assumes no wait states" if time and not known else "",
+        )
+
+    def order(board: Document) -> tuple[bool, float]:
+        return not board["fits"], board["estimated_milliseconds"] or math.inf
+
+    say(f"{listing['model']} on each board's CPU, fastest first", "bold")
+    headings = ("Board", "Target", "Fits", "RAM", "Flash", "Est. ms", "Stalls", "")
+    table(headings, map(row, sorted(listing["boards"], key=order)), "<<<>>>><")
+    say()
+    say("Times are modelled, for Cortex-M cores only. Nothing has run on silicon.")
+
+
 def show_firmware(build: Document) -> None:
     """What the options for real firmware add to a build's summary."""
     board = build.get("board")
@@ -63,6 +104,3 @@ def show_firmware(build: Document) -> None:
     for memory in (memory for memory in board["memories"] if memory["used"]):
         share = f"{format_size(memory['used'])} of {format_size(memory['size'])}"
         say(f"    {memory['name']}: {share}, for {', '.join(memory['holds'])}")
-    if milliseconds := board["estimated_milliseconds"]:
-        clock = f"{board['clock_mhz']:g} MHz"
-        say(f"    About {milliseconds:.3g} ms at {clock}: an estimate, without wait states.")

@@ -25,13 +25,15 @@ _TOTALS = {
 def _totals(profile: Document) -> Document:
     """Each figure's `value`, and its `basis`: counted, estimated or unavailable."""
     npu, seconds = profile.get("npu"), profile.get("seconds")
+    board = {} if npu else profile.get("board") or {}
+    milliseconds = seconds * 1000 if seconds else board.get("estimated_milliseconds")
     found = {
         "instructions": (profile.get("instructions"), True),
         "estimated_cycles": (profile.get("estimated_cycles") or None, False),
         # A file that NXP converted does not tell what its jobs replaced.
         "npu_macs": (npu["macs"] or None if npu else None, True),
         "npu_cycles": (npu and npu["estimated_cycles"], False),
-        "milliseconds": (seconds and round(seconds * 1000, 4), True),
+        "milliseconds": (milliseconds and round(milliseconds, 4), bool(seconds)),
         "ram_bytes": (profile.get("ram_bytes"), profile.get("stack_measured")),
         "flash_bytes": (profile.get("flash_bytes"), profile.get("flash_measured")),
     }

@@ -80,6 +80,7 @@ def build_document(
         ram_bytes=costs.ram_bytes,
         ram_covers=_ram_covers(target, costs),
         **{key: value for key, value in asdict(costs).items() if key != "layers"},
+        timing=_timing(target),
         macs=macs,
         executed_macs=sum(layer.executed_macs for layer in costs.layers),
         regions=[asdict(region) for region in program.regions],
@@ -90,6 +91,18 @@ def build_document(
         ],
         layers=[asdict(layer) | {"device": target.name} for layer in costs.layers],
     )
+
+
+def _timing(target: Target) -> Document | None:
+    """What the estimate of cycles assumes."""
+    if not (timing := target.timing):
+        return None
+    return {
+        "pipeline": timing.pipeline.name,
+        "rough": timing.pipeline.rough,
+        "part": timing.part,
+        "wait_states": timing.flash.wait_states if timing.flash and timing.part else 0,
+    }
 
 
 def verification_document(path: Path, toolchain: Toolchain, result: Verification) -> Document:

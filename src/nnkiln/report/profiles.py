@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.report.documents import Document
-from nnkiln.report.summaries import figure, shape_text, show_fallbacks, show_memory
+from nnkiln.report.summaries import estimate_text, figure, shape_text, show_fallbacks, show_memory
 from nnkiln.report.terminal import say, table
 from nnkiln.support.sizes import format_size
 
@@ -24,8 +24,11 @@ def show_profile(profile: Document) -> None:
     say(f"  Speed  {_speed(profile)}")
     if profile.get("npu") and "port" not in profile:
         say("         for the CPU's part alone, with a stand-in for the NPU's driver")
-    if estimate := profile["estimated_cycles"]:
-        say(f"         about {estimate:,} cycles with no wait states, which no silicon has checked")
+    if estimate := estimate_text(profile):
+        say(f"         {estimate}")
+        if counted == "cycles" and profile["cycles"]:
+            error = profile["estimated_cycles"] / profile["cycles"] - 1
+            say(f"         The estimate is {error:+.1%} from the board's count.")
     show_memory(profile)
     say()
     say("A layer's RAM is the arena in use while it runs. Shared code is charged to the first.")
@@ -40,17 +43,18 @@ def show_profile(profile: Document) -> None:
 
 def show_trade_offs(plans: Sequence[Document], target: str = "offer") -> None:
     say(f"Plans on {target}, by the planner's estimates:")
-    fastest = max(plans[0]["instructions"], 1)
+    unit = "cycles" if plans[0]["cycles"] else "instructions"
+    fastest = max(plans[0][unit], 1)
     rows = (
         (
-            str(plan["ram_bytes"]),
-            format_size(plan["ram_bytes"]),
-            f"{plan['instructions']:,}",
-            f"{plan['instructions'] / fastest - 1:+.1%}" if index else "-",
+            *(str(plan[key]) for key in ("ram_bytes", "flash_bytes")),
+            *(format_size(plan[key]) for key in ("ram_bytes", "flash_bytes")),
+            f"{plan[unit]:,}",
+            f"{plan[unit] / fastest - 1:+.1%}" if index else "-",
         )
         for index, plan in enumerate(plans)
     )
-    table(("--ram-budget", "RAM", "Est. instructions", "Cost"), rows, ">>>>")
+    table(("--ram-budget", "--flash-budget", "RAM", "Flash", f"Est. {unit}", "Cost"), rows, ">" * 6)
 
 
 def _speed(profile: Document) -> str:

@@ -65,6 +65,8 @@ def _kind(kernels: Sequence[str]) -> str:
 
 def show_build(build: Document) -> None:
     say(f"Compiled {build['model']} for {build['target']}", "bold")
+    if estimate := estimate_text(build):
+        say(f"  Speed  {estimate}")
     show_memory(build)
     show_fallbacks(build)
 
@@ -103,6 +105,23 @@ def _show_interface(model: Document) -> None:
         for index, tensor in enumerate(model[f"{kind}s"])
     )
     table(("", "Type", "Shape", "Scale", "Zero point", "Name"), rows, "<<<>><")
+
+
+def estimate_text(build: Document) -> str | None:
+    """The modelled time, with what it assumes."""
+    cycles, timing, board = build["estimated_cycles"], build["timing"], build.get("board")
+    if not (cycles and timing):
+        return None
+    text = f"about {cycles:,} cycles"
+    if board and board["estimated_milliseconds"]:
+        text += f", {board['estimated_milliseconds']:.3g} ms at {board['clock_mhz']:g} MHz"
+    if build.get("npu"):
+        text += ", for the CPU's part"
+    model = f"modelled{' roughly' * timing['rough']}"
+    if timing["part"] is None:
+        return f"{text} ({model}; assumes no wait states)"
+    share = build["estimated_stall_cycles"] / cycles
+    return f"{text} ({model} on {timing['part']}; {share:.0%} is flash stalls)"
 
 
 def show_memory(build: Document) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import importlib
 import tomllib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cache
 from importlib import resources
 from typing import Any, Literal
@@ -79,7 +79,7 @@ class Target:
     """Whether it is built with no C library, though its QEMU runs a Linux program."""
     slowdown: int = 1
     """About how many times longer an instruction takes to emulate than a Cortex-M4's."""
-    timing: Timing | None = None
+    timing: Timing | None = field(default=None, repr=False)
     """Its pipeline, and the flash of a typical part or of the chosen board."""
 
     @property

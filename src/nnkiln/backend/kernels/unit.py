@@ -48,7 +48,7 @@ class Unit:
         self, name: str, dialect: Dialect | None = None, timing: Timing | None = None
     ) -> None:
         self.name, self.dialect = name, dialect or Dialect()
-        self.pipeline = timing and timing.pipeline
+        self.pipeline = timing.pipeline if timing else None
         """What assembly is scheduled for."""
         self.owner = "shared"
         """What new constants are named for, such as `layer3`."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from nnkiln.targets.timing import Flash
+
 Kind = Literal["flash", "ram"]
 Speed = Literal["fast", "medium", "slow"]
 Master = Literal["cpu", "npu", "dma"]
@@ -73,6 +75,8 @@ class Board:
     banks: tuple[Bank, ...]
     """Fastest first."""
     cache: CacheCalls | None = None
+    timing: Flash | None = None
+    """The wait states and caches of the memory that holds the code, if they are known."""
 
     def home(self, use: Literal["code", "data"]) -> Bank:
         return next(bank for bank in self.banks if use in bank.holds)

@@ -7,7 +7,7 @@ import itertools
 import re
 import tomllib
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, NoReturn, TypeVar, get_args
 
 from nnkiln.support.errors import InputError
@@ -25,6 +25,7 @@ from nnkiln.targets.boards.board import (
     Speed,
     Use,
 )
+from nnkiln.targets.timing import Flash
 
 VERSION = 1
 
@@ -38,6 +39,7 @@ _BOARD_KEYS = (
     "qemu",
     "memory",
     "cache",
+    "timing",
 )
 _BANK_KEYS = (
     "kind",
@@ -54,6 +56,7 @@ _BANK_KEYS = (
 _CACHE_KEYS = ("header", "clean", "invalidate", "address")
 _ADDRESSES = 1 << 32
 _MOST_BANKS = 64
+_MOST_WAIT_STATES, _LONGEST_LINE = 1000, 256
 _NAME, _SYMBOL = r"[A-Za-z0-9][A-Za-z0-9_.-]*", r"[A-Za-z_][A-Za-z0-9_]*"
 
 _Word = TypeVar("_Word", bound=str)
@@ -102,10 +105,10 @@ class _Table:
         given = default if listed is None else listed
         return frozenset(self._chosen(key, each, choices) for each in given)
 
-    def size(self, key: str) -> int:
+    def size(self, key: str, default: int | None = None) -> int:
         found = self.value(key, (int, str), 'a size, such as "256K"')
-        if key == "reserved" and found in (None, 0):
-            return 0
+        if default is not None and found in (None, 0):
+            return default if found is None else 0
         return parse_size(found, f"{self._path}{key}")
 
     def _chosen(self, key: str, given: object, choices: tuple[_Word, ...]) -> _Word:
@@ -174,7 +177,30 @@ def _board(entries: dict[str, Any], name: str) -> Board:
         qemu=table.name("qemu", _NAME),
         banks=tuple(sorted(banks, key=lambda bank: get_args(Speed).index(bank.speed))),
         cache=_cache(entries["cache"]) if "cache" in entries else None,
+        timing=_timing(entries["timing"]) if "timing" in entries else None,
     )
+
+
+def _timing(entries: object) -> Flash:
+    table = _Table(entries, "timing.", [each.name for each in fields(Flash)])
+    table.require("wait_states")
+    wait = table.value("wait_states", (int,), "a whole number of cycles")
+    if not 0 <= wait <= _MOST_WAIT_STATES:
+        table.refuse("wait_states", f"cannot be {wait}", f"Give 0 to {_MOST_WAIT_STATES} cycles.")
+    read = table.size("read_bytes", 4)
+    line = table.size("line_bytes", read)
+    for key, size, least in (("read_bytes", read, 2), ("line_bytes", line, read)):
+        if size.bit_count() != 1 or not least <= size <= _LONGEST_LINE:
+            table.refuse(key, f"must be a power of two from {least} to {_LONGEST_LINE}, not {size}")
+    code, data = table.size("code_cache", 0), table.size("data_cache", 0)
+    for key, size in (("code_cache", code), ("data_cache", data)):
+        if size % line:
+            table.refuse(key, f"is {size:,} bytes, which is not a whole number of lines of {line}")
+    shared = table.value("shared_cache", (bool,), "true or false")
+    if shared and (data or not code):
+        table.refuse("shared_cache", "needs a code_cache and no data_cache")
+    prefetch = table.value("prefetch", (bool,), "true or false")
+    return Flash(wait, read, line, code, data, bool(shared), prefetch is not False)
 
 
 def _cache(entries: object) -> CacheCalls:
@@ -193,7 +219,7 @@ def _bank(name: str, entries: object) -> Bank:
     table.require("kind", "address", "size")
     kind: Kind = table.choice("kind", get_args(Kind), "ram")
     address = table.value("address", (int,), "a number without quotes, such as 0x20000000")
-    size, reserved = table.size("size"), table.size("reserved")
+    size, reserved = table.size("size"), table.size("reserved", 0)
     if not 0 <= address < _ADDRESSES:
         table.refuse("address", f"{address:#x} is not a 32-bit address")
     if address + size > _ADDRESSES:
