@@ -26,18 +26,18 @@ def test_each_column_is_what_its_target_gives_alone(nnkiln):
     alone = [json.loads(nnkiln("profile", "-t", name, "--json").out) for name in names]
     assert [each.pop("label") for each in together] == names
     totals = [each.pop("totals") for each in together]
-    assert [each["estimated_cycles"]["basis"] for each in totals] == ["estimated", "unavailable"]
+    assert [each["estimated_cycles"]["basis"] for each in totals] == ["estimated", "estimated"]
     assert together == alone
     lines = [line.split() for line in nnkiln("profile", *BOTH, "--trade-offs").out.splitlines()]
     assert ["#", "Operator", *names] in lines
     assert ["CPU", "instructions", *(f"{each['instructions']:,}" for each in alone)] in lines
-    assert ["CPU", "cycles", f"~{alone[0]['estimated_cycles']:,}", "n/a"] in lines
+    assert ["CPU", "cycles", *(f"~{each['estimated_cycles']:,}" for each in alone)] in lines
 
 
 def test_cycles_are_estimated_only_for_a_core_with_a_model(nnkiln):
-    profile = json.loads(nnkiln("profile", "-t", "cortex-m0", "--json").out)
+    profile = json.loads(nnkiln("profile", "-t", "rv32imc", "--json").out)
     assert {each["estimated_cycles"] for each in (profile, *profile["layers"])} == {None}
-    assert "cycles" not in nnkiln("profile", "-t", "cortex-m0").out
+    assert "cycles" not in nnkiln("profile", "-t", "rv32imc").out
 
 
 def test_a_target_that_cannot_run_fails_the_command_but_leaves_the_others(nnkiln, monkeypatch):

@@ -46,17 +46,30 @@ def test_branches_are_ordered_so_that_their_wide_tensors_do_not_meet():
     assert build.program.arena_bytes < 2 * 8 * 8 * 64
 
 
-def test_each_trade_off_is_smaller_than_the_last_and_its_budget_chooses_it():
-    offers = compiled().trade_offs()
-    assert len(offers) > 1
-    assert [o.ram_bytes for o in offers] == sorted({o.ram_bytes for o in offers}, reverse=True)
-    for offer in offers:
-        program = compiled(ram_budget=offer.ram_bytes).program
-        assert (program.ram_bytes, program.instructions) == (offer.ram_bytes, offer.instructions)
+def test_each_trade_off_is_slower_than_the_last_and_its_budgets_give_one_as_fast():
+    offers = compiled(pairs=2).trade_offs()
+    assert min(o.ram_bytes for o in offers) < offers[0].ram_bytes
+    assert min(o.flash_bytes for o in offers) < offers[0].flash_bytes
+    assert [o.cycles for o in offers] == sorted(o.cycles for o in offers)
+    for offer in (offers[0], offers[len(offers) // 2], offers[-1]):
+        build = compiled(pairs=2, ram_budget=offer.ram_bytes, flash_budget=offer.flash_bytes)
+        assert build.program.ram_bytes <= offer.ram_bytes
+        assert build.program.flash_bytes <= offer.flash_bytes
+        assert build.report()["estimated_cycles"] <= 1.01 * offer.cycles
 
 
-def test_an_ample_budget_gives_the_default_plan():
-    assert compiled(ram_budget="1M").files == compiled().files
+def test_ample_budgets_give_a_plan_at_least_as_fast_as_the_default():
+    ample, default = compiled(ram_budget="1M", flash_budget="1M"), compiled()
+    assert ample.report()["estimated_cycles"] <= default.report()["estimated_cycles"]
+
+
+def test_a_flash_budget_that_nothing_fits_names_one_that_works():
+    with pytest.raises(CheckError, match=r"does not fit in 1\.0 KiB of flash") as caught:
+        compiled(flash_budget="1K")
+    least = int(re.search(r"--flash-budget (\d+)", str(caught.value))[1])
+    assert (
+        compiled(flash_budget=least).program.flash_bytes <= least < compiled().program.flash_bytes
+    )
 
 
 def test_a_budget_that_nothing_fits_names_the_peak_and_a_budget_that_works():

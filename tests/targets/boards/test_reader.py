@@ -97,3 +97,30 @@ def test_every_shipped_board_has_a_target_and_is_in_the_manual(tmp_path):
     targets = {target.name for target in all_targets()}
     assert not [b.name for b in all_boards() if b.target not in targets or b.name not in manual]
     assert read(tmp_path, re.search(r"```toml\n(.*?)```", manual, re.DOTALL)[1]).banks
+
+
+def test_timing_keys_are_optional_and_sizes_take_units(tmp_path):
+    assert read(tmp_path, BOARD).timing is None
+    timing = read(tmp_path, f'{BOARD}[timing]\nwait_states = 3\ncode_cache = "2K"\n').timing
+    assert (timing.wait_states, timing.code_cache, timing.data_cache) == (3, 2048, 0)
+
+
+@pytest.mark.parametrize(
+    ("keys", "culprit"),
+    [
+        ("wait_states = -1", "wait_states"),
+        ("wait_states = 2.5", "wait_states"),
+        ("read_bytes = 8", "wait_states"),
+        ("wait_states = 2\nread_bytes = 12", "read_bytes"),
+        ("wait_states = 2\nread_bytes = 0", "read_bytes"),
+        ("wait_states = 2\nread_bytes = 16\nline_bytes = 8", "line_bytes"),
+        ("wait_states = 2\nread_bytes = 16\ndata_cache = 20", "data_cache"),
+        ("wait_states = 2\ncode_cache = -4", "code_cache"),
+        ("wait_states = 2\nshared_cache = true", "shared_cache"),
+        ('wait_states = 2\nprefetch = "yes"', "prefetch"),
+        ("waitstates = 2", "waitstates"),
+    ],
+)
+def test_a_nonsensical_timing_key_names_itself(tmp_path, keys, culprit):
+    with pytest.raises(InputError, match=rf"timing\.{culprit}"):
+        read(tmp_path, f"{BOARD}[timing]\n{keys}\n")
