@@ -1,6 +1,7 @@
 """The command that measures a model, on one target or on several side by side."""
 
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -36,7 +37,7 @@ def profile(
         ),
     ] = None,
     trade_offs: Annotated[
-        bool, typer.Option("--trade-offs", help="Also list the plans that trade speed for RAM.")
+        bool, typer.Option("--trade-offs", help="Also list the plans that trade cycles for RAM and flash.")
     ] = False,
     npu: Npu = None,
     converted: Annotated[
@@ -60,10 +61,7 @@ def profile(
             if port is not None:
                 report |= {"port": port, "toolchain": None}
             if trade_offs:
-                report["trade_offs"] = [
-                    {"ram_bytes": plan.ram_bytes, "instructions": plan.instructions}
-                    for plan in build.trade_offs()
-                ]
+                report["trade_offs"] = [asdict(plan) for plan in build.trade_offs()]
             if html:
                 save_page(html, build, report, time_stamps)
         return report
