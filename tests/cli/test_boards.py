@@ -4,13 +4,20 @@ import pytest
 
 from nnkiln.report import boards as listing
 from nnkiln.targets import boards as shipped
+from tests.support.builder import Builder
 
 FEW = ("microbit", "nucleo-l4r5zi", "nucleo-h7a3zi-q", "f28p55x")
 
 
-@pytest.fixture(autouse=True)
-def few_boards(monkeypatch):
+@pytest.fixture
+def nnkiln(nnkiln, tmp_path, monkeypatch):
     monkeypatch.setattr(listing, "all_boards", lambda: [shipped.find_board(name) for name in FEW])
+    b = Builder(seed=4)
+    b.dense(b.conv(b.input((1, 8, 8, 2)), 4), 3)
+    (tmp_path / "m.tflite").write_bytes(b.tflite())
+    return lambda command, *arguments, status=0: nnkiln(
+        command, *map(str, (tmp_path / "m.tflite", *arguments)), status=status
+    )
 
 
 def test_each_cortex_m_board_gets_the_time_that_compile_states(nnkiln, tmp_path):
@@ -29,8 +36,7 @@ def test_each_cortex_m_board_gets_the_time_that_compile_states(nnkiln, tmp_path)
 
 
 def test_a_time_that_no_board_meets_names_the_fastest(nnkiln):
-    result = nnkiln("boards", "--max-ms", "1e-6")
-    assert result.status == 1
+    result = nnkiln("boards", "--max-ms", "1e-6", status=1)
     assert "The fastest is nucleo-h7a3zi-q" in result.err
 
 

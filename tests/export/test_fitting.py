@@ -60,7 +60,7 @@ def test_a_model_that_does_not_fit_says_by_how_much_and_what_would_help(tmp_path
     assert nnkiln.compile(model, board=board, user_inputs=True)
     assert nnkiln.compile(model, board=board_file(tmp_path, f=("flash", "1M"), s=("ram", least)))
 
-    flash = nnkiln.compile(model, "cortex-m4").report()["flash_bytes"]
+    flash = nnkiln.compile(model, "cortex-m4", optimize="flash").report()["flash_bytes"]
     board = board_file(tmp_path, flash=("flash", flash - 300), sram=("ram", "1M"))
     with pytest.raises(nnkiln.CheckError, match=r"flash is 300 B too small(?s:.*)--weights-file"):
         nnkiln.compile(model, board=board)

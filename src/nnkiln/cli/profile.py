@@ -37,7 +37,10 @@ def profile(
         ),
     ] = None,
     trade_offs: Annotated[
-        bool, typer.Option("--trade-offs", help="Also list the plans that trade cycles for RAM and flash.")
+        bool,
+        typer.Option(
+            "--trade-offs", help="Also list the plans that trade cycles for RAM and flash."
+        ),
     ] = False,
     npu: Npu = None,
     converted: Annotated[
@@ -50,7 +53,7 @@ def profile(
     baud: Baud = DEFAULT_BAUD,
     as_json: Json = False,
 ) -> None:
-    """Measure instructions, RAM and flash for each layer. Repeat --target or --board to compare."""
+    """Measure instructions, cycles, RAM and flash. Repeat --target or --board to compare."""
     from nnkiln.apps.samples import read_samples
     from nnkiln.report.profiles import show_profile
 

@@ -85,7 +85,10 @@ def test_a_budget_that_nothing_fits_names_the_peak_and_a_budget_that_works():
 
 def test_everything_goes_in_the_fastest_memory_if_it_fits():
     regions = compiled(memories={"dtcm": "64K", "sram": "256K"}).program.regions
-    assert [region.size for region in regions] == [compiled().program.arena_bytes, 0]
+    assert [region.size for region in regions] == [
+        compiled(ram_budget="64K").program.arena_bytes,
+        0,
+    ]
 
 
 def test_a_small_fast_memory_takes_the_panels_and_not_the_planes():
