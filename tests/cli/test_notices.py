@@ -8,8 +8,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from nnkiln import InputError, load, quantize
+from nnkiln.apps.vision import task
 from nnkiln.formats import network as net
 from nnkiln.formats import tflite
+from nnkiln.formats.metadata import Metadata
 from tests.support.builder import Builder
 from tests.support.corpus import corpus_path
 
@@ -29,12 +32,23 @@ def files(tmp_path, monkeypatch):
     [
         "classify float.tflite a.png",
         "compile float.tflite --preprocess rgb565 --frame-size 8x8",
+        "quantize float.tflite --data a.png -o q.tflite",
     ],
 )
 def test_the_scaling_of_a_float_image_is_never_guessed(nnkiln, command):
     error = nnkiln(*command.split(), status=2).err
     assert "--mean 127.5 --std 127.5" in error and "--std 1 " in error
     nnkiln(*command.split(), "--std", "1")
+
+
+def test_quantize_scales_images_as_the_metadata_says(monkeypatch):
+    model = load("float.tflite")
+    with pytest.raises(InputError, match="give --mean and --std"):
+        quantize(model, "a.png")
+    monkeypatch.setattr(task, "read_metadata", lambda _: Metadata(mean=(127.5,), std=(127.5,)))
+    assert (
+        quantize(model, "a.png").content == quantize(model, "a.png", mean=127.5, std=127.5).content
+    )
 
 
 def test_a_float_model_needs_no_scaling_for_arrays_or_for_its_classes(nnkiln):

@@ -8,9 +8,9 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from nnkiln.api.model import Model, StrPath
-from nnkiln.apps.samples import Data, Numbers, Preprocessing, read_samples
+from nnkiln.apps.samples import Data, Numbers, Preprocessing
 from nnkiln.apps.samples.labels import read_labels
-from nnkiln.formats.tflite.container import is_as_written
+from nnkiln.apps.vision.task import read_calibration
 from nnkiln.quantizer import Outcome, check_destination, quantize_graph
 from nnkiln.quantizer.selection import Keep, parse_keep
 from nnkiln.quantizer.settings import MAX_ERROR, Settings, parse_error
@@ -19,7 +19,6 @@ from nnkiln.report.quantization import quantization_document
 from nnkiln.support.errors import InputError
 from nnkiln.support.options import ActivationType, EdgeType, Estimator, Resize, WeightType
 from nnkiln.support.saving import replace_files
-from nnkiln.support.stamps import check_replaceable
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,6 @@ class Quantized:
 
     def save(self, path: StrPath) -> None:
         check_destination(Path(path), self.model.path)
-        check_replaceable(Path(path), lambda old: is_as_written(old.read_bytes()))
         replace_files(Path(path).parent, {Path(path).name: self.content})
 
 
@@ -82,7 +80,9 @@ def quantize(
         parse_error(max_error),
         parse_keep(keep),
     )
-    samples = read_samples(data, model.inputs, Preprocessing.parse(mean, std, resize))
+    samples = read_calibration(
+        data, model.path, model.graph, Preprocessing.parse(mean, std, resize)
+    )
     classes = None if labels is None else read_labels(labels, samples)
     return Quantized(
         model, quantize_graph(model.graph, str(model.path), samples, classes, settings)

@@ -75,7 +75,7 @@ def quantize(
     from nnkiln.report.terminal import say
 
     check_destination(destination, model.path)
-    samples = open_samples(data, model, mean, std, resize)
+    samples = open_samples(data, model, mean, std, resize, calibrating=True)
     with working():
         result = nnkiln.quantize(
             model,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nnkiln.apps.samples import Samples
 from nnkiln.formats.reading import UnsupportedError
+from nnkiln.formats.tflite.container import is_as_written
 from nnkiln.ir import Array, Graph, Node, Tensor
 from nnkiln.quantizer import notices
 from nnkiln.quantizer.calibration import calibrate
@@ -32,6 +33,7 @@ from nnkiln.quantizer.writing import InexpressibleError, Written, write_model
 from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.names import quoted
 from nnkiln.support.progress import announce
+from nnkiln.support.stamps import check_replaceable
 
 _SEARCH_WORK, _FEWEST_TRIALS = 4e10, 24
 
@@ -88,6 +90,7 @@ def check_destination(path: Path, model: Path) -> None:
         raise InputError(f"cannot save the model as {path}", "Give a name that ends in .tflite.")
     if path.resolve() == model.resolve():
         raise InputError(f"saving to {path} would replace the original", "Choose another name.")
+    check_replaceable(path, lambda old: is_as_written(old.read_bytes()))
 
 
 class _Quantizer:

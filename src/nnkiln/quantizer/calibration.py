@@ -48,7 +48,7 @@ class _SinglePrecision(Operator):
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         image, weights, bias = values
         with np.errstate(all="ignore"):
-            return (self.op.finish(self.op.accumulate(image, weights).astype(np.float32) + bias),)
+            return (self.op.epilogue(self.op.accumulate(image, weights).astype(np.float32) + bias),)
 
 
 def _quickened(node: Node) -> Node:

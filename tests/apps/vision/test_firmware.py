@@ -99,9 +99,9 @@ FRAMES = [
     ("rgb565", (50, 70), tensor((1, 32, 32, 3), "uint8", 1 / 255), {"resize": "letterbox"}),
     ("rgb565", (16, 16), tensor((1, 16, 16, 3), "int16", 1e-4), {"std": 255}),
     ("yuyv", (320, 240), tensor((1, 96, 96, 3), *INT8), {"resize": "crop", "std": 200}),
-    ("gray", (37, 11), tensor((1, 3, 20, 20)), {"resize": "letterbox"}),
+    ("gray", (37, 11), tensor((1, 3, 20, 20)), {"resize": "letterbox", "std": 1}),
     ("gray", (700, 31), tensor((1, 28, 28)), {"resize": "crop", "std": 255}),
-    ("gray", (31, 700), tensor((1, 28, 28)), {}),
+    ("gray", (31, 700), tensor((1, 28, 28)), {"std": 1}),
 ]
 
 

@@ -32,7 +32,7 @@ class _Phase:
 def lower_transposed(builder: Builder, node: Node, op: ops.TransposeConv2D) -> None:
     image, output = builder.view(node.inputs[0]), builder.view(node.output)
     weights = filter_of(node, op)
-    idle = op.finish(weights.bias).astype(output.dtype)
+    idle = op.epilogue(weights.bias).astype(output.dtype)
     bias_alone = Buffer(node.name, idle.dtype, idle.size, idle).whole(idle.shape)
     rows = _phases(op.window.rows, image.shape[1], output.shape[1])
     columns = _phases(op.window.columns, image.shape[2], output.shape[2])

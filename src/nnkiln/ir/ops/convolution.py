@@ -53,10 +53,10 @@ class WeightedSum(Operator):
         real = self.requantization is None
         centred, weights = (centred_values(values[i], node.inputs[i], real) for i in (0, 1))
         with np.errstate(all="ignore"):
-            result = self.finish(self.accumulate(centred, weights) + values[2])
+            result = self.epilogue(self.accumulate(centred, weights) + values[2])
             return (result.astype(node.output.dtype).reshape(node.output.shape),)
 
-    def finish(self, sums: Array) -> Array:
+    def epilogue(self, sums: Array) -> Array:
         """Give the output's values for these sums, which include the bias."""
         if self.requantization is None:
             return self.activation.apply(sums)
