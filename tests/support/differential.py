@@ -61,6 +61,8 @@ def at_level(build, cc, level):
     flags = f"-Xclang {level}" if cc == "zig" and level in ("-O1", "-O3") else level
     target = build.toolchain.target
     strict = "" if target.word_bytes > 1 else _STRICT
+    if target.library:  # Its stand-in takes every argument as an integer.
+        strict += " -Wno-lto-type-mismatch"
     return replace(build, toolchain=find_toolchain(target, cc, None, f"{flags} {strict}"))
 
 

@@ -145,7 +145,8 @@ class Build:
 
         It runs `count` random inputs, extreme ones, and `data`: a file, a folder, or samples that
         each have one array for each input, which become `(x - mean) / std`. A model with state
-        takes each of the three as a sequence, from its initial state.
+        takes each of the three as a sequence, from its initial state. Unless `cc` was given, the
+        build by the target's GCC is checked after zig's, if that GCC is on the PATH.
         """
         check_runnable(self)
         graph = self.model.graph
@@ -159,6 +160,7 @@ class Build:
             seed=seed,
             tolerance=tolerance,
             board=None if port is None else partial(self.open, port=port, baud=baud),
+            gcc_too=self.options.cc is None,
         )
 
     def profile(

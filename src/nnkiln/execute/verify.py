@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
@@ -18,6 +18,7 @@ from nnkiln.execute.devices import Device, DeviceError, TraceRecord, open_device
 from nnkiln.execute.rounding import Observed, Roundings
 from nnkiln.execute.stimuli import extreme_samples, random_samples
 from nnkiln.execute.toolchains import Toolchain
+from nnkiln.execute.toolchains.gcc import second_toolchain
 from nnkiln.ir import Array, Graph, Tensor
 from nnkiln.ir.ops import Interpreter
 from nnkiln.support.errors import CheckError, InputError
@@ -61,6 +62,8 @@ class Verification:
     tolerance: float
     peak_stack_bytes: int | None
     checks: tuple[str, ...]
+    toolchains: tuple[str, ...]
+    """The builds that were checked. A failure is the last one's."""
     port: str | None
     """The serial port, if a board ran the code."""
     warnings: tuple[str, ...]
@@ -95,6 +98,7 @@ def verify(
     seed: int = 0,
     tolerance: float = DEFAULT_TOLERANCE,
     board: Callable[[], Device] | None = None,
+    gcc_too: bool = False,
 ) -> Verification:
     """Run `count` random inputs, some extreme ones and all of `data`, until one fails.
 
@@ -102,12 +106,50 @@ def verify(
     `tolerance` times the larger of 1 and their tensor's largest expected magnitude. A final softmax
     hides most small errors, so a traced build of the same code also has each step's results
     compared. A model with state takes each kind of input as one sequence, from its initial state.
-    If `board` opens the device, only the outputs are compared.
+    If `board` opens the device, only the outputs are compared. With `gcc_too`, the build by the
+    target's GCC, if that is installed, then takes the same inputs.
     """
     if not 0 <= tolerance < math.inf:
         raise InputError(f"the tolerance must be zero or more, not {tolerance}")
     if seed < 0 or (count or 0) < 0:
         raise InputError("the seed and the count of random inputs cannot be negative")
+    check = partial(_verify_build, graph, program, data, count, seed, tolerance, board)
+    first = check(toolchain, trace=True)
+    if not gcc_too or board or not first.passed:
+        return first
+    gcc, skipped = second_toolchain(toolchain)
+    if gcc is None:
+        return replace(first, warnings=(*first.warnings, *filter(None, [skipped])))
+    both = (*first.toolchains, gcc.description)
+    try:
+        second = check(gcc, trace=False)
+        second = second if second.passed else check(gcc, trace=True)
+    except InputError as error:  # It builds other programs, so the fault is this code's.
+        return replace(first, toolchains=both, warnings=(), failure=CheckError(*error.args))
+    if not second.passed:
+        return replace(second, toolchains=both)
+    peaks = [each.peak_stack_bytes for each in (first, second) if each.peak_stack_bytes is not None]
+    return replace(
+        first,
+        toolchains=both,
+        largest_difference=max(first.largest_difference, second.largest_difference),
+        rounded_values=max(first.rounded_values, second.rounded_values),
+        peak_stack_bytes=max(peaks, default=None),
+    )
+
+
+def _verify_build(
+    graph: Graph,
+    program: Program,
+    data: Samples | Sequence[Sample],
+    count: int | None,
+    seed: int,
+    tolerance: float,
+    board: Callable[[], Device] | None,
+    toolchain: Toolchain,
+    trace: bool,
+) -> Verification:
+    """Without `trace`, the steps are followed only where the reference needs their roundings."""
     affordable = _INSTRUCTION_BUDGET // max(program.instructions * toolchain.target.slowdown, 1)
     affordable = min(max(affordable, _RANDOM_INPUTS[0]), _RANDOM_INPUTS[-1])
     made = list(_made_cases(graph, affordable, count, seed))
@@ -118,15 +160,16 @@ def verify(
         for index, sample in enumerate(data)
     )
     comparison = _Comparison(graph, program, tolerance)
+    trace = not board and (trace or bool(comparison.roundings.nodes))
     failure: CheckError | None = None
     mismatch = shipped = None
     passed, kind = 0, made[0].kind
     try:
         with (
             board() if board else open_device(program, toolchain) as shipped,
-            contextlib.nullcontext()
-            if board
-            else open_device(program, toolchain, traced=True) as traced,
+            open_device(program, toolchain, traced=True)
+            if trace
+            else contextlib.nullcontext() as traced,
         ):
             for case in counted("Checking input", chain(made, given), len(made) + len(data)):
                 if graph.state and case.kind != kind:
@@ -148,13 +191,14 @@ def verify(
     return Verification(
         inputs={kind: kinds.count(kind) for kind in ("random", "extreme")} | {"data": len(data)},
         passed_inputs=passed,
-        traced_inputs=0 if board else min(passed, len(made) + most_traced),
+        traced_inputs=min(passed, len(made) + most_traced) if trace else 0,
         compared_values=comparison.values,
         largest_difference=comparison.largest_difference,
         rounded_values=sum(comparison.roundings.taken.values()),
         tolerance=tolerance,
         peak_stack_bytes=shipped.peak_stack_bytes if shipped else None,
         checks=shipped.checks if shipped else (),
+        toolchains=() if board else (toolchain.description,),
         port=shipped.port if shipped else None,
         warnings=(*shipped.warnings, *comparison.warnings(shipped))
         if shipped and not failure

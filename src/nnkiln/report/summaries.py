@@ -85,7 +85,8 @@ def show_verification(result: Document) -> None:
     say(f"  Compared  {result['compared_values']:,} values: all outputs{steps}")
     how = "run on this machine" if result["proof"] == "executed" else result["proof"]
     board = result["port"] and f"your firmware, on the board at {result['port']}"
-    say("  Code      " + (board or f"{result['toolchain']}; {how}"))
+    for code in [board] if board else [f"{each}; {how}" for each in result["toolchains"]]:
+        say(f"  Code      {code}")
     stack = result["peak_stack_bytes"]
     say(f"  Stack     {'not measured' if stack is None else f'{stack:,} B at the deepest'}")
     say(f"  Watched   {', '.join(result['checks'])}")

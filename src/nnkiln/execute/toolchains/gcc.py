@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 
-from nnkiln.execute.toolchains.toolchain import _GCC, Toolchain, find_toolchain
+from nnkiln.execute.toolchains.toolchain import GCC_NAMES, Toolchain, find_toolchain
 from nnkiln.support.errors import InputError
 from nnkiln.targets import Target
 
@@ -17,7 +17,7 @@ def gcc_on_path(target: Target) -> str | None:
     if target.word_bytes > 1 or target.vendor_compiler or target.architecture == "hexagon":
         return None
     native = not target.bare_metal and target.runs_here
-    name = "gcc" if native else _GCC.get(target.architecture or "", ("", ""))[1]
+    name = "gcc" if native else GCC_NAMES.get(target.architecture or "", ("", ""))[1]
     return name if name and shutil.which(name) else None
 
 
@@ -31,5 +31,8 @@ def second_toolchain(first: Toolchain) -> tuple[Toolchain | None, str | None]:
         objects = gcc.compile({"probe.c": _PROBE})
         gcc.link_image(objects, _SCRIPT) if gcc.target.bare_metal else gcc.link_program(objects)
     except InputError:
-        return None, f"{name} cannot build even an empty program so, and was not checked"
+        return (
+            None,
+            f"{name} was not checked: it builds no program at all with these flags",
+        )
     return gcc, None

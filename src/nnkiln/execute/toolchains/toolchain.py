@@ -23,7 +23,7 @@ from nnkiln.targets import Target
 Family = Literal["zig", "gcc", "clang"]
 
 _UNOPTIMIZED = ("-O0", "-Og")
-_GCC = {
+GCC_NAMES = {
     "thumb": ("arm", "arm-none-eabi-gcc"),
     "arm": ("arm", "arm-linux-gnueabihf-gcc"),
     "riscv32": ("riscv", "riscv64-unknown-elf-gcc"),
@@ -94,12 +94,20 @@ class Toolchain:
         if self.family == "gcc" and self.target.arm:
             command = [*self.command, *self.flags, "-nostartfiles"]
         else:
+            objects = self._as_machine_code(objects)
             # Other compilers need not come with a linker or run-time library, and zig has both.
             # Without -g, zig strips the symbols. It crashes building its library for Helium
             # under softfp, which is the same ABI as soft.
             linker = replace(self, float_abi="soft") if self.float_abi == "softfp" else self
             command = [*ZIG, "cc", "-O2", "-g", *linker._machine("zig"), "-Wl,-e,nnkiln_entry"]
         return self._link("model.elf", [*command, "-Wl,--gc-sections", *map(str, objects)], script)
+
+    def _as_machine_code(self, objects: Sequence[Path]) -> Sequence[Path]:
+        """Only GCC can read what its -flto writes."""
+        if self.family != "gcc" or not any(flag.startswith("-flto") for flag in self.cflags):
+            return objects
+        merging = ["-r", "-nostdlib", "-flinker-output=nolto-rel", *map(str, objects)]
+        return [self._link("merged.o", [*self.command, *self.flags, *merging])]
 
     def _machine(self, family: Family) -> list[str]:
         target, soft = self.target, self.float_abi == "soft"
@@ -200,7 +208,7 @@ def _find(
         )
     command = (program, *words[1:])
     family, version, machine = _identify(command)
-    prefix, suitable = _GCC.get(target.architecture or "", ("", ""))
+    prefix, suitable = GCC_NAMES.get(target.architecture or "", ("", ""))
     if family == "gcc" and not machine.startswith(prefix):
         raise InputError(
             f"{cc} builds for {machine}, not for {target.name}",
