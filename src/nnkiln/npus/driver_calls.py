@@ -8,7 +8,7 @@ from string import Template
 import numpy as np
 
 from nnkiln.backend.kernels.offload import CACHE_LINE
-from nnkiln.backend.kernels.syntax import wrapped
+from nnkiln.backend.kernels.syntax import when, wrapped
 from nnkiln.backend.kernels.unit import SELF, Unit
 
 
@@ -28,4 +28,4 @@ def driver_function(unit: Unit, package: str, stem: str, nbytes: int) -> str:
 
 def checked(function: str, *arguments: object) -> list[str]:
     call = f"const int status = {function}({', '.join(map(str, arguments))});"
-    return [*wrapped(call), "if (status) return status;"]
+    return [*wrapped(call), *when("status", ["return status;"])]

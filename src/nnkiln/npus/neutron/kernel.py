@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.offload import CACHE_LINE, OffloadedKernel
-from nnkiln.backend.kernels.syntax import linear, wrapped
+from nnkiln.backend.kernels.syntax import linear, when, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.npus.driver_calls import blob, checked, driver_function
@@ -40,7 +40,7 @@ class NeutronKernel(OffloadedKernel[Neutron]):
         # The first generation of the driver has no such function.
         if self.op.meaning.kernels is not None:
             fits = driver_function(unit, __package__, "neutron_fits", 12)
-            lines.append(f"if (!{fits}({CONTEXT_BYTES})) return -1;")
+            lines += when(f"!{fits}({CONTEXT_BYTES})", ["return -1;"])
         return [*lines, "{ const int status = (int)neutronInit(); if (status) return status; }"]
 
     def write(self, unit: Unit, rows: int) -> list[str]:

@@ -13,20 +13,7 @@ from nnkiln.backend.kernels.assembly.routine import Routine
 Register = str
 Operand = Register | int
 
-PREAMBLE = """\
-/* Assembly routines save their own registers, and find their arguments where the ABI puts them.
- * GCC would add stack guards and profiling even to a naked function, and so break it. */
-#if __GNUC__ >= 11 && !defined(__clang__)
-#define UNGUARDED no_stack_protector
-#elif !defined(__clang__)
-#define UNGUARDED optimize("no-stack-protector")
-#else
-#define UNGUARDED
-#endif
-#define ASSEMBLY static __attribute__((naked, noinline, no_instrument_function, UNGUARDED))
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-#pragma GCC diagnostic ignored "-Woverlength-strings"\
-"""
+PREAMBLE = ""
 
 
 class Assembler(ABC):
@@ -35,7 +22,6 @@ class Assembler(ABC):
     physical: ClassVar[Sequence[str]]
     """The registers, in the order in which they are handed out. Arguments are in the first."""
     argument_registers: ClassVar[int]
-    bytes_per_instruction: ClassVar[float]
 
     def __init__(self, *parameters: str) -> None:
         """Each parameter is a C declaration. Those passed in registers name them."""
@@ -164,7 +150,6 @@ class Assembler(ABC):
             self._body,
             self._physical_names(),
             frozenset(self._streams),
-            round(self._written * self.bytes_per_instruction),
             self._saved_bytes() + self._frame_bytes,
         )
 

@@ -32,7 +32,6 @@ class Routine:
     """The physical register that each name stands for."""
     streams: frozenset[str]
     """The names of the pointers that run through constants in flash."""
-    estimate: int
     stack_bytes: int
     guard: str = ""
     """Preprocessor lines that go before it."""

@@ -11,7 +11,15 @@ from nnkiln.backend.kernels.nests.loops import levels
 from nnkiln.backend.kernels.portable.arithmetic import activated
 from nnkiln.backend.kernels.portable.weights import StoredWeights, store_weights
 from nnkiln.backend.kernels.portable.windows import Sliding
-from nnkiln.backend.kernels.syntax import block, counter, function, linear, loop, loop_if_many
+from nnkiln.backend.kernels.syntax import (
+    block,
+    counter,
+    function,
+    linear,
+    loop,
+    loop_if_many,
+    rolled,
+)
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
@@ -103,7 +111,7 @@ class FloatConvolution(Sliding[core.FloatConvolution]):
             ]
             call = f"{self._tile(unit, stored, size)}({', '.join(arguments)});"
             body = loop_if_many("group", op.groups, [*gather, call])
-            lines += loop("left", count, body, first, size)
+            lines += rolled(loop("left", count, body, first, size))
             first += size * count
         return lines
 
@@ -115,7 +123,7 @@ class FloatConvolution(Sliding[core.FloatConvolution]):
         tap = linear(("ky", columns * depth), ("kx", depth), counter("k", depth))
         store = f"scratch[{linear(('(x - left)', self._length), tap)}] = value;"
         window = self.each_tap(linear((group, depth)), [store], depth)
-        return "scratch", block(f"for (int32_t x = left; x < left + {pixels}; ++x)", window)
+        return "scratch", rolled(block(f"for (int32_t x = left; x < left + {pixels}; ++x)", window))
 
     def _tile(self, unit: Unit, stored: StoredWeights, pixels: int) -> str:
         op, size = self.op, self._blocks.shape[1]
@@ -155,7 +163,7 @@ class FloatConvolution(Sliding[core.FloatConvolution]):
             f"static void {SELF}({parameters})",
             [
                 *["(void)source_stride;", "(void)output_stride;"] * (pixels == 1),
-                *block(f"for (int32_t next = 0; next < channels; next += {size})", body),
+                *rolled(block(f"for (int32_t next = 0; next < channels; next += {size})", body)),
             ],
         )
         return unit.function("float_tile", text)
@@ -205,7 +213,9 @@ class FloatDepthwise(Sliding[core.FloatDepthwise]):
             result = _result(unit, op, f"sum{j}", bias, scales, linear("c", j))
             place = linear(("x", output.strides[2]), "c", j)
             body.append(f"output[{place}] = {result};")
-        return loop("x", output.shape[2], loop("next", len(blocks), body, step=size))
+        return rolled(
+            loop("x", output.shape[2], rolled(loop("next", len(blocks), body, step=size)))
+        )
 
 
 KERNELS = (FloatConvolution, FloatDepthwise)

@@ -11,7 +11,15 @@ from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, write_nest, write_taps_inside
 from nnkiln.backend.kernels.portable.arithmetic import Accumulator, clamped, requantized
 from nnkiln.backend.kernels.portable.weights import store_weights
-from nnkiln.backend.kernels.syntax import c_type, counter, linear, literal, loop, loop_if_many
+from nnkiln.backend.kernels.syntax import (
+    c_type,
+    counter,
+    linear,
+    literal,
+    loop,
+    loop_if_many,
+    rolled,
+)
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops.requantization import Rounding
@@ -56,7 +64,7 @@ class Sliding(Kernel[WindowOp]):
         output = self.step.output
         place = linear(("x", output.strides[2]), "c")
         store = f"output[{place}] = ({unit.dialect.type(output.dtype)})({result});"
-        return loop("x", output.shape[2], loop("c", output.shape[3], [*body, store]))
+        return rolled(loop("x", output.shape[2], loop("c", output.shape[3], [*body, store])))
 
     def count_inside(self, unit: Unit) -> str:
         """C for how many taps of pixel `x` lie inside the input."""
@@ -119,7 +127,7 @@ class Convolution(Sliding[core.Convolution]):
             first, [f"scratch[{slot}] = ({unit.dialect.type(self.op.dtype)})value;"], depth
         )
         products = self._products(unit, "scratch", "0", linear(("x", output.strides[2])))
-        return loop("x", output.shape[2], loop_if_many("group", groups, gather + products))
+        return rolled(loop("x", output.shape[2], loop_if_many("group", groups, gather + products)))
 
     def _products(self, unit: Unit, source: str, start: str, pixel: str) -> list[str]:
         op = self.op
@@ -134,7 +142,7 @@ class Convolution(Sliding[core.Convolution]):
             *loop("n", self._length, [_add_product(op, value, weights.at(linear(row, "n")))]),
             f"output[{linear(pixel, channel)}] = ({unit.dialect.type(self.op.dtype)})({result});",
         ]
-        return loop("c", count, body)
+        return rolled(loop("c", count, body))
 
 
 class Depthwise(Sliding[core.Depthwise]):

@@ -1,6 +1,5 @@
 """Kernels for Cortex-M0 and M0+."""
 
-from nnkiln.backend.kernels.assembly import assembler
 from nnkiln.backend.kernels.isa.armv6m.machine import Armv6m
 from nnkiln.backend.kernels.isa.armv6m.requantizer import prove_estimate
 from nnkiln.backend.kernels.scalar import kernels_for
@@ -19,9 +18,7 @@ KERNELS = kernels_for(
     )
 )
 
-PREAMBLE = f"""\
+PREAMBLE = """\
 #if !defined(__GNUC__) || !defined(__thumb__) || defined(__ARMEB__)
 #error "This needs GCC or Clang and a little-endian Cortex-M. Otherwise use --iso-c."
-#endif
-
-{assembler.PREAMBLE}"""
+#endif"""

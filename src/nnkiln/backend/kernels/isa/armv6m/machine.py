@@ -24,7 +24,6 @@ _CONDITIONAL_REACH, _BRANCH_REACH = 125, 1020
 
 class Armv6m(Arm):
     physical = _NAMES[:_LOW]
-    bytes_per_instruction = 2.0
     signed_loads = False
 
     def __init__(self, *parameters: str) -> None:

@@ -1,6 +1,5 @@
 """Kernels for Cortex-M3."""
 
-from nnkiln.backend.kernels.assembly import assembler
 from nnkiln.backend.kernels.isa.armv7m.machine import Armv7m
 from nnkiln.backend.kernels.scalar import kernels_for
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
@@ -19,9 +18,7 @@ KERNELS = kernels_for(
     )
 )
 
-PREAMBLE = f"""\
+PREAMBLE = """\
 #if !defined(__GNUC__) || !defined(__thumb2__) || defined(__ARMEB__)
 #error "This needs GCC or Clang and a little-endian Arm core with Thumb-2. Otherwise use --iso-c."
-#endif
-
-{assembler.PREAMBLE}"""
+#endif"""

@@ -18,7 +18,6 @@ _SATURATIONS = {
 
 class Armv7m(Arm):
     physical = (*(f"r{number}" for number in range(13)), "lr")
-    bytes_per_instruction = 3.6
     shifted_operands = True
 
     def reach(self, dtype: Type, written: bool = False) -> range:

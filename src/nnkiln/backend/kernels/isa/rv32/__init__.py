@@ -1,6 +1,5 @@
 """Kernels for 32-bit RISC-V with multiplication."""
 
-from nnkiln.backend.kernels.assembly import assembler
 from nnkiln.backend.kernels.isa.rv32.machine import Rv32
 from nnkiln.backend.kernels.scalar import kernels_for
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
@@ -19,9 +18,7 @@ KERNELS = kernels_for(
     )
 )
 
-PREAMBLE = f"""\
+PREAMBLE = """\
 #if !defined(__GNUC__) || !defined(__riscv_mul) || defined(__riscv_32e) || __riscv_xlen != 32
 #error "This needs GCC or Clang and an RV32IM core. Otherwise use --iso-c."
-#endif
-
-{assembler.PREAMBLE}"""
+#endif"""

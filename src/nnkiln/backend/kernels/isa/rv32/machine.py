@@ -24,7 +24,6 @@ class Rv32(Machine):
         for kind, count in (("a", 8), ("t", 7), ("s", 12))
         for number in range(count)
     )
-    bytes_per_instruction = 3.3
     words_at_once = 2
 
     def __init__(self, *parameters: str) -> None:
