@@ -62,7 +62,9 @@ def test_inspect_says_that_floats_miss_the_fast_path(nnkiln):
     assert "100% of the MACs miss it" in printed and "nnkiln quantize float.tflite" in printed
 
 
-@pytest.mark.parametrize("command", ["run -i", "verify --count 1 --data", "classify"])
+@pytest.mark.parametrize(
+    "command", ["run -i", "verify --count 1 --data", "classify", "profile -t portable -i"]
+)
 def test_every_command_says_that_it_dropped_a_row(nnkiln, command):
     b = Builder()
     b.dense(b.input((1, 2, 3)), 3)

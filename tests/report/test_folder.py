@@ -1,5 +1,6 @@
 import json
 
+import numpy as np
 import pytest
 
 import nnkiln
@@ -111,3 +112,24 @@ def test_a_report_cannot_have_files_elsewhere_removed(builds, tmp_path):
     report.write_text(json.dumps(content))
     builds(1).save(tmp_path / "out")
     assert (tmp_path / "mine.c").exists()
+
+
+def test_a_shared_header_goes_with_the_last_model_that_needs_it(builds, tmp_path):
+    for name in ("a", "b"):
+        builds(name=name, compat="ll_aton").save(tmp_path)
+    for name in ("a", "b"):
+        assert (tmp_path / "ll_aton_runtime.h").exists()
+        builds(name=name).save(tmp_path)
+    assert all(file.startswith(("a.", "a_", "b.", "b_")) for file in listing(tmp_path))
+
+
+def test_tvmc_keeps_the_users_files(tmp_path):
+    b = Builder()
+    b.function("TANH", b.input((1, 4), dtype=np.float32))
+    (tmp_path / "m.tflite").write_bytes(b.tflite())
+    (tmp_path / "lib0.c").write_text("mine")
+    arguments = {"FILE": tmp_path / "m.tflite", "output": tmp_path / "mod.a", "target": "c"}
+    arguments |= {"target_c_mcpu": "cortex-m4", "cross_compiler": "zig"}
+    with pytest.raises(InputError, match=r"lib0\.c exists, and nnkiln did not write it"):
+        nnkiln.tvmc_compile(arguments)
+    assert (tmp_path / "lib0.c").read_text() == "mine"

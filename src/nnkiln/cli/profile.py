@@ -21,6 +21,7 @@ from nnkiln.cli.output import (
     working,
 )
 from nnkiln.cli.port import DEFAULT_BAUD, Baud, Port
+from nnkiln.cli.samples import open_samples
 from nnkiln.support.errors import InputError, NnkilnError
 
 if TYPE_CHECKING:
@@ -54,11 +55,10 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Measure instructions, cycles, RAM and flash. Repeat --target or --board to compare."""
-    from nnkiln.apps.samples import read_samples
     from nnkiln.report.profiles import show_profile
 
     def measure(build: "nnkiln.Build") -> "Document":
-        sample = next(iter(read_samples(source, build.model.inputs))) if source else ()
+        sample = next(iter(open_samples(source, build.model))) if source else ()
         with working():
             report = build.report(build.profile(*sample, port=port, baud=baud))
             if port is not None:
