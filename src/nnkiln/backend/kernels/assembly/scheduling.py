@@ -28,7 +28,7 @@ _MOVABLE = re.compile(
     rf"{CONDITION}?"
     r"|v(ldr[bhw]?|str[bhw]?|dup|mov(l[bt]|n[bt])?|and|orr|eor|bic|mvn|neg|abs|m(ax|in)(nm)?|fm[as]"
     r"|q?r?sh[lr]|shll[bt]|q?r?shru?n[bt]|qmovu?n[bt]|[qh]?(add|sub)|addva?|q?r?d?mulh?|mull[bt]"
-    r"|mlas?|mlal?d?ava?x?|cvt[anpm]?)[te]?"
+    r"|mlas?|qr?dmlah|mlal?d?ava?x?|cvt[anpm]?)[te]?"
 )
 _GOVERNS = re.compile(r"(?:i|vps)(t[te]*)")
 _FLAGS, _LANE_FLAGS = "flags", "lane flags"
@@ -103,8 +103,9 @@ def _bundle(
     """None for a fence. Whatever sets Helium's mask is one, so the mask needs no tracking."""
     touches, writes = set[str](), set[str]()
     for name, operation in zip(names, operations, strict=True):
-        # A VMOV of two words may have two results.
+        # A VMOV of two lanes may have two results. One of a doubleword is decoded in full.
         two_words = name in ("vmov", "vmovt") and len(operation.reads + operation.writes) > 2
+        two_words &= operation.kind != "float_move"
         moves_lanes = operation.moves_base and (operation.base or "").startswith("q")
         known = _MOVABLE.fullmatch(name) or _GOVERNS.fullmatch(name)
         if not known or two_words or moves_lanes or operation.indirect:

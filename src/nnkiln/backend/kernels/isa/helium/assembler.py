@@ -191,6 +191,8 @@ class Cursor:
 
     def __init__(self, asm: Helium, register: Register, position: int = 0) -> None:
         self._asm, self.register, self.position = asm, register, position
+        self.read = 0
+        """How far `next` has come."""
 
     def move(self, position: int) -> None:
         self._asm.offset(self.register, position - self.position)
@@ -201,6 +203,11 @@ class Cursor:
             self.move(position)
         distance = position - self.position
         return f"[{self.register}, #{distance}]" if distance else f"[{self.register}]"
+
+    def next(self, nbytes: int, element_bytes: int = 1) -> str:
+        """The address of the next of some constants. Such loads do not wait for each other."""
+        self.read += nbytes
+        return self.at(self.read - nbytes, element_bytes)
 
     def then(self, position: int, following: int, element_bytes: int = 1) -> str:
         """The address of `position`, which leaves the pointer at `following` if that is near."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,7 +10,13 @@ import numpy as np
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.isa.helium import float_tile
-from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium, load
+from nnkiln.backend.kernels.isa.helium.assembler import (
+    VECTOR_BYTES,
+    WORD_LANES,
+    Cursor,
+    Helium,
+    load,
+)
 from nnkiln.backend.kernels.isa.helium.requantizer import (
     Requantizer,
     clamp,
@@ -21,6 +28,11 @@ from nnkiln.backend.kernels.requantizers.lane_scaling import octets
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
+
+
+def _emit_all(asm: Helium, instructions: Sequence[tuple[str, ...]]) -> None:
+    for instruction in instructions:
+        asm.emit(*instruction)
 
 
 class Weighted(Lanes[WindowOp]):
@@ -83,61 +95,76 @@ class Depthwise(Weighted[core.Depthwise]):
     def enter(self, asm: Helium, spare: Register) -> None:
         self._weights = asm.arguments[3]
         self._sums = asm.vectors("sums", self.lanes // WORD_LANES)
-        self._value, self._factor = asm.vector("value"), asm.vector("factor")
-        self._products = asm.vectors("products", 2 if self.lanes > 8 or not self._paired else 1)
+        self._free = deque(asm.vectors("work", 4))
+        """The vector that has been free the longest is taken, which lets the most be reordered."""
         self._scalars = self._requantizer.set_scalars(asm, asm.register)
         if self._paired:
             self._high_half = asm.register("high_half")
             asm.set(self._high_half, 2**15)
 
     def begin(self, asm: Helium, spare: Register) -> None:
+        self._constants = Cursor(asm, self._weights)
         for sums in self._sums:
-            asm.emit("vldrw.u32", sums, f"[{self._weights}]", VECTOR_BYTES)
+            asm.emit("vldrw.u32", sums, self._constants.next(VECTOR_BYTES, 4))
+        self._settle()
 
-    def _load_weights(self, asm: Helium, move: bool = True) -> None:
-        step = [self.lanes * self._weight_type.itemsize] * move
-        asm.emit(
-            load(self._weight_type, self.lane_bytes), self._factor, f"[{self._weights}]", *step
-        )
+    def _settle(self) -> None:
+        """A loop over the window's rows must find the pointer at its weights."""
+        if self.op.window.rows.taps >= 2 * self.rows_together:
+            self._constants.move(self._constants.read)
 
-    def _multiply(self, asm: Helium, tap: Tap, bits: int) -> None:
-        """Even lanes' products go to the first vector, and odd lanes' to the second."""
-        tap(self._value)
-        self._load_weights(asm)
-        for part, products in zip("bt", self._products, strict=False):
-            asm.emit(f"vmull{part}.s{bits}", products, self._value, self._factor)
+    def _load_weights(self, asm: Helium, vector: Register) -> None:
+        nbytes = self.lanes * self._weight_type.itemsize
+        if nbytes == VECTOR_BYTES:  # As words, an offset reaches further.
+            asm.emit("vldrw.u32", vector, self._constants.next(nbytes, 4))
+        else:
+            asm.emit(load(self._weight_type, self.lane_bytes), vector, self._constants.next(nbytes))
 
     def take(self, asm: Helium, taps: Sequence[Tap]) -> None:
-        if self._paired:
-            for first in range(0, len(taps), 2):
-                self._take_pair(asm, taps[first : first + 2])
-            return
-        for tap in taps:
-            self._multiply(asm, tap, 16)
-            for sums, products in zip(self._sums, self._products, strict=True):
-                asm.emit("vadd.i32", sums, sums, products)
+        """Even lanes' products are paired from the first tap on, and odd lanes' from the second.
 
-    def _take_pair(self, asm: Helium, taps: Sequence[Tap]) -> None:
-        self._multiply(asm, taps[0], 8)
-        for tap in taps[1:]:
-            tap(self._value)
-            # No register is free for the product, so it replaces the weights.
-            for part, products in zip("bt", self._products, strict=False):
-                self._load_weights(asm, move=products == self._products[-1])
-                asm.emit(f"vmull{part}.s8", self._factor, self._value, self._factor)
-                asm.emit("vadd.i16", products, products, self._factor)
-        for index, products in enumerate(self._products):
-            low, high = self._sums[index :: len(self._products)]
-            asm.emit("vqdmlah.s32", high, products, self._high_half)
-            asm.emit("vmovlb.s16", products, products)
-            asm.emit("vadd.i32", low, low, products)
+        So only one vector of products waits at a time, and four registers do for all the rest.
+        The last of a tap's additions go between the next one's loads, which use another pipe.
+        """
+        free, parts = self._free, range(1 if self._paired and self.lanes == 8 else 2)
+        waiting: dict[int, Register] = {}
+        late: list[tuple[str, ...]] = []
+        for index, tap in enumerate(taps):
+            value, factor = free.popleft(), free.popleft()
+            tap(value)
+            _emit_all(asm, late[:1])
+            self._load_weights(asm, factor)
+            _emit_all(asm, late[1:])
+            order, late = sorted(parts, key=lambda part: (index + part) % 2 == 0), []
+            products = [free.popleft(), factor] if len(order) > 1 else [factor]
+            for part, vector in zip(order, products, strict=True):
+                asm.emit(f"vmull{'bt'[part]}.s{8 if self._paired else 16}", vector, value, factor)
+            free.append(value)
+            for part, vector in zip(order, products, strict=True):
+                if self._paired and (index + part) % 2 == 0 and index < len(taps) - 1:
+                    waiting[part] = vector
+                    continue
+                _emit_all(asm, late)
+                if earlier := waiting.pop(part, None):
+                    asm.emit("vadd.i16", vector, vector, earlier)
+                    free.append(earlier)
+                low, *high = self._sums[part :: len(parts)]
+                late = [("vadd.i32", low, low, vector)]
+                if self._paired:  # Times 2**15 and doubled, a word leaves its high half.
+                    asm.emit("vqdmlah.s32", *high, vector, self._high_half)
+                    late.insert(0, ("vmovlb.s16", vector, vector))
+                free.append(vector)
+        _emit_all(asm, late)
+        self._settle()
 
     def end(self, asm: Helium, spare: Register) -> Register:
-        requantizer, free = self._requantizer, (self._factor, self._value)
+        requantizer, constants = self._requantizer, self._constants
         for sums in self._sums:
-            requantizer.scale(asm, [sums], self._weights, free, self._scalars)
+            requantizer.scale(asm, [sums], constants, list(self._free), self._scalars)
+            self._free.rotate(2)
+        constants.move(constants.read)
         requantizer.narrow(asm, self._sums, self._scalars)
-        requantizer.clamp(asm, self._sums[:1], self._value, spare)
+        requantizer.clamp(asm, self._sums[:1], self._free[0], spare)
         return self._sums[0]
 
 

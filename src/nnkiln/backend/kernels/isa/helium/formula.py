@@ -41,6 +41,16 @@ def _is_constant(term: Term) -> bool:
     return term.primitive == "constant"
 
 
+def _never_negative(term: Term) -> bool:
+    """Whether it is an int8 less the zero point -128, times a factor that cannot overflow."""
+    match term.primitive, term.arguments:
+        case "*", (value, factor) if _is_constant(factor) and 0 < factor.value < 2**23:
+            return value.primitive == "+" and _never_negative(value)
+        case "+", (value, addend) if _is_constant(addend) and addend.value == 128:
+            return value.primitive == "cast" and value.arguments[0].dtype == np.int8
+    return False
+
+
 class Translation:
     """Making one writes what precedes the loop. `write` then writes the loop's body."""
 
@@ -53,6 +63,8 @@ class Translation:
         self._kept: dict[int, Register] = {}
         self._values: dict[Term, Register] = {}
         self._free: list[Register] = []
+        self._rectified: set[Term] = set()
+        """Terms whose negative values a clamp hides."""
         self._temporaries = 0
         self._readers = Counter(a for term in terms_of(formula) for a in term.arguments)
         # A narrowing store does the last cast.
@@ -151,6 +163,8 @@ class Translation:
                 mnemonic = "vshl.i32" if term.primitive == "<<" else "vshr.s32"
                 return self._apply(mnemonic, arguments[0], fixed[-1])
             case "clamp" if not real:
+                if self._readers[arguments[0]] == 1 and len(fixed) == 2 and fixed[0] >= 0:
+                    self._rectified.add(arguments[0])
                 return self._clamp(self._own(arguments[0]), *arguments[1:])
             case "round_saturating":
                 # VCVTA rounds halves away from zero, saturates, and takes NaN to 0.
@@ -158,7 +172,8 @@ class Translation:
             case "round":
                 return self._apply("vrintn.f32", *arguments)
             case "rescale" if all(map(_is_constant, arguments[1:])) and fixed[-2] >= 0:
-                return self._rescale(arguments[0], *fixed[-2:])
+                signed = term not in self._rectified and not _never_negative(arguments[0])
+                return self._rescale(arguments[0], fixed[-2], fixed[-1], signed)
             case "select" if arguments[0].primitive in _CONDITIONS:
                 return self._select(*arguments)
             case "look_up":
@@ -227,14 +242,15 @@ class Translation:
             self._emit("vdiv.f32", *(self._asm.single(v, lane) for v in (result, *vectors)))
         return result
 
-    def _rescale(self, value: Term, multiplier: int, shift: int) -> Register:
-        """See the requantizer."""
+    def _rescale(self, value: Term, multiplier: int, shift: int, signed: bool) -> Register:
+        """As `LaneScaling` has it. Unless `signed`, no negative result matters."""
         result = self._own(value)
         if shift > 0:
             self._emit("vshl.i32", result, result, shift)
         self._emit("vqrdmulh.s32", result, result, self._scalar(multiplier))
-        if shift < 0:
+        if shift < 0 and signed:
             self._emit("vqdmlah.s32", result, result, self._scalar(1))
+        if shift < 0:
             self._emit("vrshr.s32", result, result, -shift)
         return result
 

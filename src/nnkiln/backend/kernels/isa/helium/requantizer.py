@@ -8,7 +8,13 @@ from typing import Any
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
-from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium, lane_type
+from nnkiln.backend.kernels.isa.helium.assembler import (
+    VECTOR_BYTES,
+    WORD_LANES,
+    Cursor,
+    Helium,
+    lane_type,
+)
 from nnkiln.backend.kernels.requantizers.lane_scaling import LaneScaling, octets
 from nnkiln.ir import Array
 
@@ -46,28 +52,29 @@ class Requantizer(LaneScaling):
         self,
         asm: Helium,
         values: Sequence[Register],
-        constants: Register,
+        constants: Cursor,
         spare: Sequence[Register],
         scalars: Scalars,
     ) -> None:
-        """Rescale vectors of the same four channels. It needs two spare vectors."""
-        factor, sign = spare[:2]
+        """Rescale vectors of the same four channels. It needs three spare vectors."""
+        multipliers, factor, sign = spare[:3]
         per_channel, rounds = self.requantization.per_channel, "r" * self.rounds_shift
 
         def each(mnemonic: str, operand: Register | int) -> None:
             for value in values:
                 asm.emit(mnemonic, value, value, operand)
 
-        def column(mnemonic: str, nbytes: int) -> Register:
-            asm.emit(mnemonic, factor, f"[{constants}]", nbytes)
+        def shifts() -> Register:
+            asm.emit("vldrb.s32", factor, constants.next(WORD_LANES))
             return factor
 
         if self.raises.any():
-            each("vshl.s32", column("vldrb.s32", 4) if per_channel else int(self.raises[0]))
-        multiplier = column("vldrw.u32", VECTOR_BYTES) if per_channel else scalars["multiplier"]
-        each(f"vq{'r' * self.rounds_product}dmulh.s32", multiplier)
+            each("vshl.s32", shifts() if per_channel else int(self.raises[0]))
         if per_channel:
-            column("vldrb.s32", 4)
+            asm.emit("vldrw.u32", multipliers, constants.next(VECTOR_BYTES, 4))
+        each(f"vq{'r' * self.rounds_product}dmulh.s32", scalars.get("multiplier", multipliers))
+        if per_channel:
+            shifts()
         for value in values if self.halves_down else ():
             # VQDMLAH by 1 adds the sign. A channel that shifts by 0 has none to add.
             if not self.drops.all():

@@ -154,6 +154,7 @@ class _Tile:
             f"const {kind} *input", "const uint32_t *weights", f"{kind} *output"
         )
         self.weights = asm.arguments[1]
+        asm.streams_constants(self.weights)
         self.evens = [asm.pinned(f"total{n}", min(2 * n, 13)) for n in range(_EVEN_REGISTERS)]
         self.totals = [[total] for total in self.evens]
         """The words of each, low first."""
@@ -171,49 +172,53 @@ class _Tile:
         place = address.format(self.pixels[pixel])
         self.asm.masked(load(self.dtype), self.values[pixel % 2], place, when=masked)
 
-    def load_weights(self, channel: int, nbytes: int) -> None:
+    def load_weights(self, channel: int, behind: int) -> None:
+        """The pointer stays on the last vector that it loaded, which had `behind` bytes."""
         asm, (even, odd), bits = self.asm, self.factors, 8 * self.dtype.itemsize
         mnemonic = load(np.dtype(np.int8), self.dtype.itemsize)
+        address = f"[{self.weights}, #{behind}]!" if behind else f"[{self.weights}]"
         if not self.products.nibbles:
-            asm.emit(mnemonic, self.factors[channel % 2], f"[{self.weights}]", nbytes)
+            asm.emit(mnemonic, self.factors[channel % 2], address)
         elif channel % 2 == 0:
-            asm.emit(mnemonic, odd, f"[{self.weights}]", nbytes)
+            asm.emit(mnemonic, odd, address)
             asm.emit(f"vshl.i{bits}", even, odd, bits - 4)
             asm.emit(f"vshr.s{bits}", even, even, bits - 4)
         else:
             asm.emit(f"vshr.s{bits}", odd, odd, 4)
 
-    def step(self, channels: int, address: str, first: bool = False, last: bool = False) -> None:
-        """One vector of every run. Each load comes just before its use, so that the two overlap.
+    def step(self, channels: int, address: str, index: int, first: bool, final: bool) -> None:
+        """One vector of every run, the `index`th. A `final` step is the last of its round.
 
+        A multiplication holds its pipe for two cycles, which hides one load. So that the next step
+        does not start with two, this one ends by loading that step's first weights.
         Past the end of a run the values are masked to 0, so the weights there may be anything.
         """
-        pixels, masked = len(self.pixels), last and self.ragged
-        nbytes = self.steps[-1][1] if last else self.products.lanes
+        pixels, (count, nbytes) = len(self.pixels), self.steps[index]
         cells = list(product(range(pixels), range(channels)))
         for pixel, channel in cells if pixels > 2 else sorted(cells, key=lambda cell: cell[1]):
-            if pixel == 0:
+            if pixel == 0 < channel:
                 self.load_weights(channel, nbytes)
-            if channel == 0 and not (masked and pixel % 2):
-                for other in range(pixel, min(pixel + 1 + masked, pixels)):
-                    self.load_pixel(other, address, masked)
+            if channel == 0:
+                self.load_pixel(pixel, address, masked=count < self.products.lanes)
             self.asm.emit(
                 f"vmla{'l' * self.products.long}dav{'a' * (not first)}.{self.product_type}",
                 *self.totals[pixel * channels + channel],
                 self.values[pixel % 2],
                 self.factors[channel % 2],
             )
-
-    def one_pass(self, half: int, channels: int) -> None:
-        asm, count, step = self.asm, len(self.steps), partial(self.step, channels)
-        forward, backward = f"[{{}}], #{VECTOR_BYTES}", f"[{{}}, #-{VECTOR_BYTES}]!"
-        if half or count == 1:
-            step("[{}]", first=True, last=True)
-            asm.repeat(count - 1, self.unroll, self.steps_left, partial(step, backward))
+        if not final:
+            self.load_weights(0, nbytes)
         else:
-            step(forward, first=True)
-            asm.repeat(count - 2, self.unroll, self.steps_left, partial(step, forward))
-            step("[{}]", last=True)
+            self.constants = Cursor(self.asm, self.weights, -nbytes)
+
+    def one_pass(self, half: int, channels: int, final: bool) -> None:
+        asm, count = self.asm, len(self.steps)
+        forward, backward = f"[{{}}], #{VECTOR_BYTES}", f"[{{}}, #-{VECTOR_BYTES}]!"
+        if count > 1:
+            self.step(channels, "[{}]" if half else forward, -half, first=True, final=False)
+            middle = partial(self.step, channels, backward if half else forward, 0, False, False)
+            asm.repeat(count - 2, self.unroll, self.steps_left, middle)
+        self.step(channels, backward if half and count > 1 else "[{}]", half - 1, count == 1, final)
         for total in self.totals[: len(self.pixels) * channels * self.products.long]:
             asm.sqshll(*total, 32)
         for pixel, sums in enumerate(self.sums):
@@ -251,10 +256,10 @@ class _Tile:
                 asm.emit("vadd.i32", vector, vector, spare)
         add = "vqadd.s32" if self.products.long else "vadd.i32"
         for column in zip(*self.sums, strict=True):
-            asm.emit("vldrw.u32", self.values[0], f"[{self.weights}]", VECTOR_BYTES)
+            asm.emit("vldrw.u32", self.values[0], self.constants.next(VECTOR_BYTES, 4))
             for vector in column:
                 asm.emit(add, vector, vector, self.values[0])
-            requantizer.scale(asm, column, self.weights, self.factors, scalars)
+            requantizer.scale(asm, column, self.constants, (*self.factors, self.values[1]), scalars)
         for sums in self.sums:
             requantizer.narrow(asm, sums, scalars)
         results = [sums[0] for sums in self.sums]
@@ -271,6 +276,7 @@ class _Tile:
             asm.masked(store(self.dtype, lane_bytes), result, address, when=partial_round)
         if section.rounds > 1:
             cursor.move(following)
+            self.constants.move(self.constants.read)
 
 
 def tile_routine(
@@ -293,8 +299,9 @@ def tile_routine(
         asm.ldrd(output, rounds_left, "[sp]")
     with asm.loop(section.rounds) as top:
         asm.strd(output, rounds_left, "[sp]")
+        tile.load_weights(0, 0)
         for half, channels in enumerate(section.passes()):
-            tile.one_pass(half, len(channels))
+            tile.one_pass(half, len(channels), final=channels.stop == section.channels)
         asm.ldrd(output, rounds_left, "[sp]")
         tile.finish_round(output, pitches[1])
         if section.rounds > 1:
