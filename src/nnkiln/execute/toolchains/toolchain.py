@@ -140,7 +140,9 @@ class Toolchain:
         command = [*self.command, *self.flags, "-c"]
         if lean := self.family == "zig" and "<immintrin.h>" in text:
             header = resources.files(__package__).joinpath("lean", "immintrin.h")
-            headers = {**headers, "immintrin.h": header.read_text("utf-8")}
+            width = "64" if "_mm512" in text else "32"
+            chosen = f"#define NNKILN_VECTOR_BYTES {width}\n" * ("_VEC_BYTES" in text)
+            headers = {**headers, "immintrin.h": chosen + header.read_text("utf-8")}
 
         def make(output: Path) -> None:
             announce(f"Building {name} with {self.version}")

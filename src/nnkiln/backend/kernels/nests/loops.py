@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
@@ -50,6 +50,11 @@ def levels(views: Sequence[View], rows: int, skip: int = 0) -> list[Level]:
 
 def rounds(nest: Sequence[Level]) -> int:
     return math.prod(level.count for level in nest)
+
+
+def tight_loop(index: str, count: int, body: Iterable[str], step: int = 1) -> list[str]:
+    """A loop that stays rolled, or its body alone. Use `counter` for the index."""
+    return rolled(loop(index, count, body, step=step)) if count > 1 else list(body) * count
 
 
 def write_nest(

@@ -35,6 +35,14 @@ class Reduction(Kernel[ReductionOp]):
     def write_run(self, unit: Unit, pixels: int, stride: int, index: str) -> list[str]:
         """The C for the pixels that start at `input[index]`."""
 
+    @property
+    def parameters(self) -> list[str]:
+        return [f"const {c_type(self.dtype)} *input", f"{c_type(self.step.output.dtype)} *output"]
+
+    def summary(self, pixels: int) -> str:
+        what = self.op.name.replace("_", "-")
+        return f"Take {pixels} pixels into the {what} of each of {self.channels} channels."
+
     def runs(self, rows: int) -> list[tuple[list[Level], int, int, int]]:
         """The loops round each kind of run, and where it starts, its pixels and their stride."""
         *outer, inner = levels(self.step.inputs, rows, skip=1) or [Level(1, (0,))]
@@ -76,14 +84,6 @@ class AssembledReduction(Reduction[ReductionOp]):
     @abstractmethod
     def routine(self, pixels: int, stride: int) -> Routine:
         """That for fewer pixels must take no more stack."""
-
-    @property
-    def parameters(self) -> list[str]:
-        return [f"const {c_type(self.dtype)} *input", f"{c_type(self.step.output.dtype)} *output"]
-
-    def summary(self, pixels: int) -> str:
-        what = self.op.name.replace("_", "-")
-        return f"Take {pixels} pixels into the {what} of each of {self.channels} channels."
 
     def _routine(self, pixels: int, stride: int) -> Routine:
         if (pixels, stride) not in self._routines:

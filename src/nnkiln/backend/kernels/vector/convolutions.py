@@ -14,7 +14,7 @@ from nnkiln.backend.kernels.syntax import block, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.kernels.vector.epilogues import FloatClamp, Requantizer, choose_requantizer
 from nnkiln.backend.kernels.vector.instruction_set import WORD, InstructionSet
-from nnkiln.backend.kernels.vector.panel import FlatPanel, Form, NoPanel, StackedPanel, WindowPanel
+from nnkiln.backend.kernels.vector.panel import Form, NoPanel, Panel, StackedPanel
 from nnkiln.backend.kernels.vector.tiles import Op, Tile, Tiled
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
@@ -137,8 +137,7 @@ class Convolution(Broadcasting[core.Convolution]):
         op, isa = self.op, self.isa
         self.epilogue = _requantizer(isa, op)
         form = Form.WIDE if isa.depth == 2 else Form.PLAIN
-        kind = WindowPanel if op.vertical else FlatPanel
-        self.panel = kind(isa, step, op, form, isa.lift(op.dtype))
+        self.panel = Panel(isa, step, op, form, isa.lift(op.dtype))
         self.set_weights(self.arrange(op.weights, isa.depth))
 
     def overflows(self, matrix: Array) -> bool:
@@ -185,9 +184,7 @@ class FloatConvolution(Broadcasting[core.FloatConvolution]):
         super().__init__(step, target, small_code)
         op, isa = self.op, self.isa
         self.epilogue = FloatClamp(op.activation.bounds, op.bias)
-        self.panel = (
-            WindowPanel(isa, step, op, Form.PLAIN, 0) if op.vertical else NoPanel(isa, step, op)
-        )
+        self.panel = Panel(isa, step, op, Form.PLAIN, 0) if op.vertical else NoPanel(isa, step, op)
         self.set_weights(self.arrange(_real_weights(op), 1))
 
 
@@ -226,7 +223,7 @@ class FloatDepthwise(Products[core.FloatDepthwise]):
         super().__init__(step, target, small_code)
         op = self.op
         self.epilogue = FloatClamp(op.activation.bounds, op.bias)
-        self.panel = WindowPanel(self.isa, step, op, Form.PLAIN, 0)
+        self.panel = Panel(self.isa, step, op, Form.PLAIN, 0)
         self.taps = [self.panel.down, self.panel.across]
         self.set_weights(_real_weights(op).reshape(len(op.weights), -1, 1))
 

@@ -7,8 +7,15 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from nnkiln.backend.kernels.contract import Declined, Op, streaming_overlap_offset
-from nnkiln.backend.kernels.nests.loops import Level, levels, operand_names, rounds
+from nnkiln.backend.kernels.contract import Declined, Op
+from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.nests.loops import (
+    operand_names,
+    rounds,
+    tight_loop,
+    write_nest,
+)
+from nnkiln.backend.kernels.nests.runs import Loops, Runs
 from nnkiln.backend.kernels.requantizers.lane_formula import lane_formula
 from nnkiln.backend.kernels.syntax import c_type, counter, linear, wrapped
 from nnkiln.backend.kernels.unit import Unit
@@ -18,33 +25,23 @@ from nnkiln.backend.kernels.vector.instruction_set import (
     CALL_INSTRUCTIONS,
     WORD,
     VectorKernel,
-    tight_loop,
-    tight_nest,
     write_call,
 )
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops.formula import Term, extremes
 from nnkiln.targets import Target
 
-_SHORTEST_RUN = 4
 
-
-class Streaming(VectorKernel[Op]):
+class Streaming(VectorKernel[Op], Runs[Op]):
     """The output may be the input, so the end of a run is a part of a vector, not a step back."""
 
-    repeats = False
-    """Whether an input may repeat along the run."""
+    own_loops = 3
     instructions = 4
     """For a vector of outputs."""
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code)
-        self._views = [*step.inputs, step.output]
-        run = self._nest(step.rows)[-1]
-        *self.strides, written = run.strides
-        if run.count < _SHORTEST_RUN or written != 1 or set(self.strides) - {1, not self.repeats}:
-            raise Declined(f"its elements do not lie in runs of {_SHORTEST_RUN} or more")
-        self.piece = self.isa.vector_bytes // step.output.dtype.itemsize
+    @property
+    def piece(self) -> int:
+        return self.isa.vector_bytes // self.step.output.dtype.itemsize
 
     @abstractmethod
     def outputs(self, unit: Unit, first: str | int, count: int) -> tuple[list[str], str]:
@@ -53,19 +50,15 @@ class Streaming(VectorKernel[Op]):
     def more_arguments(self, unit: Unit) -> Mapping[str, str]:
         return {}
 
-    def _nest(self, rows: int) -> list[Level]:
-        return levels(self._views, rows) or [Level(1, (1,) * len(self._views))]
+    def run_cost(self, loops: Loops) -> Cost:
+        pieces = -(-loops[-1].count // self.piece)
+        return Cost(CALL_INSTRUCTIONS + rounds(loops[:-1]) * (4 + pieces * self.instructions))
 
-    def instructions_for(self, rows: int) -> int:
-        *outer, run = self._nest(rows)
-        pieces = -(-run.count // self.piece)
-        return CALL_INSTRUCTIONS + rounds(outer) * (4 + pieces * self.instructions)
+    def cost(self, rows: int) -> Cost:
+        return self.earned(super().cost(rows), rows)
 
-    def overlap_offset(self, rows: int) -> int | None:
-        return streaming_overlap_offset(self.step, rounds(self._nest(rows)))
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        *outer, run = self._nest(rows)
+    def write_run(self, unit: Unit, loops: Loops, indices: list[str]) -> list[str]:
+        outer, run = [level for level in loops[:-1] if level.count > 1], loops[-1]
         whole, rest = divmod(run.count, self.piece)
         names, size = operand_names(self.step), self.step.output.dtype.itemsize
         kinds = [f"const {c_type(view.dtype)}" for view in self.step.inputs]
@@ -85,11 +78,12 @@ class Streaming(VectorKernel[Op]):
                 lines += tight_loop("e", whole, piece(counter("e", whole), self.piece), self.piece)
             return lines + piece(whole * self.piece, rest) if rest else lines
 
-        arguments = {f"{kind} *{name}": name for kind, name in zip(kinds, names, strict=True)}
+        declarations = map("{} *{}".format, kinds, names)
+        arguments = dict(zip(declarations, self.pointers(indices), strict=True))
         arguments |= self.more_arguments(unit)
         comment = f"{self.op.name.replace('_', ' ').capitalize()}, in runs of {run.count}."
-        body = tight_nest(outer, len(names), along)
-        return [write_call(unit, f"{self.op.name}_runs", comment, arguments, body)]
+        body = write_nest(outer, len(names), along)
+        return write_call(unit, f"{self.op.name}_runs", comment, arguments, body)
 
 
 class Copy(Streaming[core.Copy]):
@@ -120,7 +114,7 @@ class Lookup(Streaming[core.Lookup]):
 class LaneWise(Streaming[Op]):
     """Computes a formula, with a lane for each element."""
 
-    repeats = True
+    broadcasts = True
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
@@ -151,7 +145,9 @@ class LaneWise(Streaming[Op]):
             self.load_lanes(linear(f"run{index}", first, lane), view.dtype, count)
             if stride
             else f"{lane_type(view.dtype).replace('vec', 'vec_splat')}(*run{index})"
-            for index, (view, stride) in enumerate(zip(self.step.inputs, self.strides, strict=True))
+            for index, (view, stride) in enumerate(
+                zip(self.step.inputs, self.strides, strict=False)
+            )
         ]
 
 

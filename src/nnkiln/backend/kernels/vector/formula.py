@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined
-from nnkiln.backend.kernels.syntax import function, wrapped
+from nnkiln.backend.kernels.syntax import PREFIX, function, wrapped
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.kernels.vector.epilogues import rescaled, splat
 from nnkiln.ir.ops.formula import BOOL, FLOAT32, INT32, Term, terms_of
@@ -43,7 +43,7 @@ class VectorFormula:
         self._uses = Counter(argument for term in terms for argument in term.arguments)
         self._names: dict[Term, str] = {}
         self._lines: list[str] = []
-        self._head = f"VEC_INLINE {lane_type(formula.dtype)} {SELF}"
+        self._head = f"{PREFIX}_VEC_INLINE {lane_type(formula.dtype)} {SELF}"
         self._head += f"({', '.join(f'{lane_type(t)} x{i}' for i, t in enumerate(operands))})"
         read = {term.value for term in terms if term.primitive == "operand"}
         self._lines += [f"(void)x{index};" for index in range(len(operands)) if index not in read]

@@ -1,10 +1,10 @@
-VEC_INLINE vec vec_clamp(vec value, vec low, vec high)
+@NAME@_VEC_INLINE vec vec_clamp(vec value, vec low, vec high)
 {
     return vec_min_i32(vec_max_i32(value, low), high);
 }
 
 /* The nearest integer in [low, high], with halves away from zero. NaN gives 0. */
-VEC_INLINE vec vec_round_saturating(vec_f32 value, vec low, vec high)
+@NAME@_VEC_INLINE vec vec_round_saturating(vec_f32 value, vec low, vec high)
 {
     const vec_f32 bottom = __builtin_convertvector(low, vec_f32);
     const vec_f32 top = __builtin_convertvector(high, vec_f32);
@@ -16,7 +16,7 @@ VEC_INLINE vec vec_round_saturating(vec_f32 value, vec low, vec high)
 }
 
 /* As exp_f32 does it: x = n ln 2 + r, a series in r, and 2^n in two halves. */
-VEC_INLINE vec_f32 vec_exp(vec_f32 x)
+@NAME@_VEC_INLINE vec_f32 vec_exp(vec_f32 x)
 {
     x = vec_min_f32(vec_splat_f32(89.0f), vec_max_f32(vec_splat_f32(-104.0f), x));
     /* A NaN stays out of n, and passes through r. The sum is positive, so the cast floors it. */
@@ -31,7 +31,7 @@ VEC_INLINE vec_f32 vec_exp(vec_f32 x)
     return (1.0f + (r + r * r * series)) * (vec_f32)first * (vec_f32)second;
 }
 
-VEC_INLINE vec_f32 vec_logistic(vec_f32 x)
+@NAME@_VEC_INLINE vec_f32 vec_logistic(vec_f32 x)
 {
     return 1.0f / (1.0f + vec_exp(-x));
 }

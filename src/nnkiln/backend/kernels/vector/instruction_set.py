@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import re
-from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from importlib import resources
 from typing import Any, ClassVar
 
@@ -13,9 +11,8 @@ import numpy as np
 
 from nnkiln.backend.kernels.contract import Kernel, Op
 from nnkiln.backend.kernels.cost import Cost
-from nnkiln.backend.kernels.nests.loops import Level, write_nest
-from nnkiln.backend.kernels.syntax import INDENT, function, loop
-from nnkiln.backend.kernels.unit import SELF, Unit
+from nnkiln.backend.kernels.nests import functions
+from nnkiln.backend.kernels.syntax import PREFIX
 from nnkiln.backend.lowering.core import Step
 from nnkiln.targets import Target
 
@@ -81,13 +78,9 @@ class VectorKernel(Kernel[Op]):
         # Every register may be spilled, in a frame that is aligned to a vector.
         self.stack_bytes = 256 + (self.isa.registers + 8) * self.isa.vector_bytes
 
-    @abstractmethod
-    def instructions_for(self, rows: int) -> int: ...
-
-    def cost(self, rows: int) -> Cost:
+    def earned(self, cost: Cost, rows: int) -> Cost:
         """A lower last band needs code of its own, so a band that leaves one must earn it."""
-        instructions = self.instructions_for(rows)
-        return Cost(instructions + instructions // _UNEVEN_SHARE * (self.step.rows % rows > 0))
+        return cost + Cost(cost.compiled // _UNEVEN_SHARE * (self.step.rows % rows > 0))
 
     def load(self, source: str, nbytes: int) -> str:
         whole = nbytes == self.isa.vector_bytes
@@ -107,27 +100,4 @@ class VectorKernel(Kernel[Op]):
         return f"vec_store_part({destination}, {value}, {first}, {nbytes});"
 
 
-def write_call(
-    unit: Unit, stem: str, comment: str, arguments: Mapping[str, str], body: Iterable[str]
-) -> str:
-    """Add a function that may use vectors, and call it. `arguments` is keyed by declaration."""
-    head, parameters = f"VEC_KERNEL void {SELF}(", ", ".join(arguments)
-    if len(parameters) > 64:
-        parameters = f"\n{INDENT}{parameters}"
-    symbol = unit.function(stem, function(comment, f"{head}{parameters})", body))
-    return f"{symbol}({', '.join(arguments.values())});"
-
-
-def tight_loop(index: str, count: int, body: Iterable[str], step: int = 1) -> list[str]:
-    """A loop that the compiler does not unroll, or its body alone. Use `counter` for the index."""
-    if count <= 1:
-        return list(body) * count
-    head, *rest = loop(index, count, body, step=step)
-    return [f"VEC_ROLLED {head}", *rest]
-
-
-def tight_nest(
-    nest: Sequence[Level], operands: int, body: Callable[[list[str]], list[str]]
-) -> list[str]:
-    """`write_nest`, with loops that stay rolled on these cores too."""
-    return [re.sub(r"\bROLLED", "VEC_ROLLED", line) for line in write_nest(nest, operands, body)]
+write_call = partial(functions.write_call, attributes=f"{PREFIX}_VEC_TARGET ")

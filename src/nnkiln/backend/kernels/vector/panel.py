@@ -6,7 +6,6 @@ have no edges, and only this copy needs care to stay within its input.
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -14,14 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from nnkiln.backend.kernels.nests.loops import Level
-from nnkiln.backend.kernels.syntax import c_type, counter, linear, literal
+from nnkiln.backend.kernels.nests.loops import Level, tight_loop
+from nnkiln.backend.kernels.nests.panel import BandRows
+from nnkiln.backend.kernels.syntax import PREFIX, c_type, counter, linear, literal
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.kernels.vector.instruction_set import (
     CALL_INSTRUCTIONS,
     WORD,
     InstructionSet,
-    tight_loop,
     write_call,
 )
 from nnkiln.backend.lowering import core
@@ -67,7 +66,7 @@ class PanelRow:
     @property
     def _runs(self) -> tuple[int, int, int]:
         """How many runs of adjacent values there are, their length, and the values in a load."""
-        joined = self.pixel_stride == self.depth and self.pixels > 0
+        joined = self.pixel_stride == self.depth
         count, length = (1, self.pixels * self.depth) if joined else (self.pixels, self.depth)
         most = self.isa.vector_bytes // (2 if self.form is Form.WIDE else self.dtype.itemsize)
         return count, length, min(most, 1 << length.bit_length() - 1)
@@ -79,7 +78,7 @@ class PanelRow:
         padding = (self.before + self.after) * self.pixel_bytes // self.isa.vector_bytes
         return CALL_INSTRUCTIONS + count * -(-length // piece) * each + padding
 
-    def write(self, unit: Unit, sources: Sequence[str], destination: str) -> str:
+    def write(self, unit: Unit, sources: Sequence[str], destination: str) -> list[str]:
         """Call a function that fills the row. Only a stacked one has several sources."""
         names = [f"row{index}" for index in range(len(sources))]
         count, length, piece = self._runs
@@ -89,8 +88,7 @@ class PanelRow:
             # The last load steps back, to end with the run.
             run += self._move(names, length - piece)
         body = [
-            *["vec lanes[4];"] * (self.form is Form.STACKED and count > 0),
-            *[f"(void){name};" for name in names if not count],
+            *["vec lanes[4];"] * (self.form is Form.STACKED),
             *self._pad(0, self.before),
             *tight_loop("x", count, run),
             *self._pad(self.before + self.pixels, self.after),
@@ -141,98 +139,73 @@ class PanelRow:
         return tight_loop("i", count, [store], vector)
 
 
-class Panel(ABC):
-    """Strides count bytes."""
+class Panel:
+    """A row for each input row and plane. Strides count bytes."""
 
-    origin = "VEC_ALIGNED(scratch)"
+    origin = f"{PREFIX}_VEC_ALIGNED(scratch)"
     most_rows = 2**31
 
     def __init__(
         self, isa: InstructionSet, step: core.Step, op: core.Windowed, form: Form, lift: int
     ) -> None:
-        self.step, self.window = step, op.window
-        image, columns = step.inputs[0], op.window.columns
-        self.planes = step.planes if op.vertical else 1
+        self._band = band = BandRows(step, op)
+        image, columns, self.planes = step.inputs[0], op.window.columns, band.planes
         depth = image.shape[3] // self.planes
-        read = columns.positions(step.output.shape[2] - 1).stop
-        pixels = max(min(image.shape[2], read), 0)
         stride = image.strides[2] if image.shape[2] > 1 else depth
-        margins = (columns.before, max(read - pixels, 0), op.padding)
-        self.row = PanelRow(isa, image.dtype, form, lift, pixels, stride, depth, *margins)
+        margins = (band.before, band.after, op.padding)
+        self.row = PanelRow(isa, image.dtype, form, lift, band.width, stride, depth, *margins)
         self.value_bytes, self.pixel_bytes = self.row.value_bytes, self.row.pixel_bytes
-        self.pitch = self.row.nbytes + -self.row.nbytes % isa.vector_bytes
+        self.pitch = self.row.nbytes + -self.row.nbytes % isa.vector_bytes * bool(op.vertical)
+        """With no window, pixels follow each other with no gaps, even between rows."""
         self.pixel_step = columns.stride * self.pixel_bytes
-        """From one output pixel's window to the next one's."""
+        self.row_step = band.advance * self.planes * self.pitch
+        """From one output pixel's window to the next one's, along a row and down."""
         self.across = Level(columns.taps, (columns.dilation * self.pixel_bytes,))
-        """The taps along a row."""
+        self.down = Level(self.slots(1), (self.pitch,))
+        """The taps along a row, and the rows of the panel that one output row reads."""
 
-    @property
-    @abstractmethod
-    def row_step(self) -> int:
-        """From one output row's windows to the next one's."""
-
-    @abstractmethod
     def slots(self, rows: int) -> int:
         """The rows of the panel, for a band."""
-
-    @abstractmethod
-    def write(self, unit: Unit, rows: int) -> list[str]: ...
-
-    @property
-    def down(self) -> Level:
-        """The rows of the panel that one output row reads."""
-        return Level(self.slots(1), (self.pitch,))
+        return self._band.height(rows) * self.planes
 
     def scratch_bytes(self, rows: int) -> int:
         """With room to align it, and to run a vector past its end."""
         return self.slots(rows) * self.pitch + 2 * self.row.isa.vector_bytes
 
+    def _run(self, rows: int) -> PanelRow:
+        copies = self._band.copies(rows)
+        if copies.pixels == self.row.pixels:
+            return self.row
+        return replace(self.row, pixels=copies.pixels, pixel_stride=copies.spacing)
+
     def cost(self, rows: int) -> int:
-        return self.slots(rows) * self.row.cost
-
-
-class WindowPanel(Panel):
-    """A row for each input row and plane. Neighbouring output rows share those that both read."""
-
-    @property
-    def _advance(self) -> int:
-        axis = self.window.rows
-        return self.planes * (min(axis.stride, axis.taps) if axis.dilation == 1 else axis.taps)
-
-    @property
-    def row_step(self) -> int:
-        return self._advance * self.pitch
-
-    def slots(self, rows: int) -> int:
-        return (rows - 1) * self._advance + self.window.rows.taps * self.planes
+        return self._band.copies(rows).runs * self.planes * self._run(rows).cost
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        count, shared = self.slots(rows), self.slots(1) - self._advance
-        slot = pointer = counter("slot", count)
-        body = []
-        if shared and rows > 1:
-            # Each output row's pointers start with those that it shares with the row above.
-            pointer = linear(slot, ("r", shared))
-            later = f"(slot - {shared})" + f" / {self._advance}" * (self._advance > 1)
-            body.append(f"const int32_t r = slot < {shared} ? 0 : {later};")
-        place = linear(self.origin, (slot, self.pitch))
-        return tight_loop(
-            "slot", count, [*body, self.row.write(unit, [f"window[{pointer}]"], place)]
-        )
+        def copy(y: str, sources: list[str]) -> list[str]:
+            lines = []
+            for plane, source in enumerate(sources):
+                place = linear(self.origin, (y, self.planes * self.pitch), plane * self.pitch)
+                lines += self._run(rows).write(unit, [source], place)
+            return lines
+
+        return self._band.write(unit, rows, copy)
 
 
 class StackedPanel(Panel):
     """For one output row. Each lane holds a column of as many taps as `vec_dot` takes."""
 
     most_rows = 1
-    row_step = 0
 
     def slots(self, rows: int) -> int:
-        return -(-self.window.rows.taps // self.row.isa.depth)
+        return -(-self._band.taps // self.row.isa.depth)
+
+    def cost(self, rows: int) -> int:
+        return self.slots(rows) * self.row.cost
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         depth = self.row.isa.depth
-        whole, rest = divmod(self.window.rows.taps, depth)
+        whole, rest = divmod(self._band.taps, depth)
 
         def fill(slot: str | int, taps: int) -> list[str]:
             top, place = (
@@ -240,47 +213,10 @@ class StackedPanel(Panel):
                 for step in (depth, self.pitch)
             )
             sources = [f"window[{linear(top, tap)}]" for tap in range(taps)]
-            return [self.row.write(unit, sources, linear(self.origin, place))]
+            return self.row.write(unit, sources, linear(self.origin, place))
 
         lines = tight_loop("slot", whole, fill(counter("slot", whole), depth)) if whole else []
         return lines + fill(whole, rest) if rest else lines
-
-
-class FlatPanel(Panel):
-    """For a 1x1 convolution. Pixels follow each other with no gaps, even between rows."""
-
-    def __init__(
-        self, isa: InstructionSet, step: core.Step, op: core.Windowed, form: Form, lift: int
-    ) -> None:
-        super().__init__(isa, step, op, form, lift)
-        self.pitch = self.row.nbytes
-
-    @property
-    def row_step(self) -> int:
-        return self.pitch
-
-    def slots(self, rows: int) -> int:
-        return rows
-
-    def _calls(self, rows: int) -> tuple[int, PanelRow]:
-        row, stride = self.row, self.step.inputs[0].strides[1]
-        if row.pixels == 1 and rows > 1:
-            return 1, replace(row, pixels=rows, pixel_stride=stride)
-        if stride == row.pixels * row.pixel_stride:
-            return 1, replace(row, pixels=rows * row.pixels)
-        return rows, row
-
-    def cost(self, rows: int) -> int:
-        count, row = self._calls(rows)
-        return count * row.cost
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        count, row = self._calls(rows)
-        r = counter("r", count)
-        source = linear("input", (r, self.step.inputs[0].strides[1]))
-        return tight_loop(
-            "r", count, [row.write(unit, [source], linear(self.origin, (r, self.pitch)))]
-        )
 
 
 class NoPanel(Panel):
@@ -291,15 +227,15 @@ class NoPanel(Panel):
     def __init__(self, isa: InstructionSet, step: core.Step, op: core.Windowed) -> None:
         super().__init__(isa, step, op, Form.PLAIN, 0)
         self.pixel_step = step.inputs[0].strides[2] * self.value_bytes
-
-    @property
-    def row_step(self) -> int:
-        return self.step.inputs[0].strides[1] * self.value_bytes
+        self.row_step = step.inputs[0].strides[1] * self.value_bytes
 
     def slots(self, rows: int) -> int:
         return 0
 
     def scratch_bytes(self, rows: int) -> int:
+        return 0
+
+    def cost(self, rows: int) -> int:
         return 0
 
     def write(self, unit: Unit, rows: int) -> list[str]:

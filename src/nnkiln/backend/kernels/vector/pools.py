@@ -13,7 +13,7 @@ from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.kernels.vector.convolutions import Stacked
 from nnkiln.backend.kernels.vector.epilogues import ByteClamp, ByteRange, FloatClamp, Requantizer
-from nnkiln.backend.kernels.vector.panel import Form, WindowPanel
+from nnkiln.backend.kernels.vector.panel import Form, Panel
 from nnkiln.backend.kernels.vector.tiles import Tile, Tiled
 from nnkiln.backend.lowering import core
 from nnkiln.ir.ops import Requantization
@@ -28,7 +28,7 @@ class Folding(Tiled[Op]):
     def set_fold(self, fold: str, lift: int = 0) -> None:
         """`fold` has a place for the tap's vector, and one for the sum."""
         self._fold = fold
-        self.panel = WindowPanel(self.isa, self.step, self.op, Form.PLAIN, lift)
+        self.panel = Panel(self.isa, self.step, self.op, Form.PLAIN, lift)
         self.taps = [self.panel.down, self.panel.across]
         self.bound_band()
 

@@ -16,15 +16,15 @@ from typing import ClassVar, TypeVar
 
 import numpy as np
 
-from nnkiln.backend.kernels.nests.loops import Level
-from nnkiln.backend.kernels.syntax import block, c_type, counter, linear, wrapped
+from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.nests.loops import Level, tight_loop
+from nnkiln.backend.kernels.syntax import block, c_type, counter, linear, rolled, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.kernels.vector.epilogues import Epilogue, splat
 from nnkiln.backend.kernels.vector.instruction_set import (
     CALL_INSTRUCTIONS,
     WORD,
     VectorKernel,
-    tight_loop,
     write_call,
 )
 from nnkiln.backend.kernels.vector.panel import Panel
@@ -162,11 +162,12 @@ class Tiled(VectorKernel[Op]):
     def tap_count(self) -> int:
         return math.prod(level.count for level in self.taps)
 
-    def instructions_for(self, rows: int) -> int:
+    def cost(self, rows: int) -> Cost:
         tiles = self._band_cost(self._tile(rows, self.vectors), self.vectors)
         # Each band brings the weights into the first cache again.
         fetches = self.blocks.size // self.lanes * self.tap_count * self.weight_bytes // 32
-        return self.panel.cost(rows) + self.groups * (CALL_INSTRUCTIONS + tiles) + fetches
+        work = self.panel.cost(rows) + self.groups * (CALL_INSTRUCTIONS + tiles) + fetches
+        return self.earned(Cost(work), rows)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         tile, group = self._tile(rows, self.vectors), counter("group", self.groups)
@@ -190,7 +191,7 @@ class Tiled(VectorKernel[Op]):
             f" pixels by {min(self.vectors * self.lanes, self.channels)} channels."
         )
         call = write_call(unit, f"{self.op.name}_tiles", comment, arguments, body)
-        return [*self.panel.write(unit, rows), *tight_loop("group", self.groups, [call])]
+        return [*self.panel.write(unit, rows), *tight_loop("group", self.groups, call)]
 
     def more_arguments(self, unit: Unit) -> Mapping[str, str]:
         return {}
@@ -221,7 +222,7 @@ class Tiled(VectorKernel[Op]):
                 index, last = f"next_{name}", f"{extent} - {size}"
                 body = [f"const int32_t {name} = {index} < {last} ? {index} : {last};", *body]
             head = f"for (int32_t {index} = 0; {index} < {extent}; {index} += {size})"
-            body = block(f"VEC_ROLLED {head}", body)
+            body = rolled(block(head, body))
         return body
 
     def corner(self, tile: Tile, operand: int) -> list[tuple[str, int]]:

@@ -4,18 +4,18 @@
 
 #include <arm_neon.h>
 
-#define VEC_BYTES 16
-#define VEC_TARGET
+#define @NAME@_VEC_BYTES 16
+#define @NAME@_VEC_TARGET
 
 /* Primitives. */
 /* Inputs, in the order that pairwise.h describes. */
-VEC_INLINE vec vec_load_halves(const void *source)
+@NAME@_VEC_INLINE vec vec_load_halves(const void *source)
 {
     const uint8x16_t order = {0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15};
     return (vec)vqtbl1q_u8((uint8x16_t)vec_load(source), order);
 }
 
-VEC_INLINE vec vec_load_word_halves(const void *source)
+@NAME@_VEC_INLINE vec vec_load_word_halves(const void *source)
 {
     const uint8x16_t order = {0, 1, 0, 1, 0, 1, 0, 1, 2, 3, 2, 3, 2, 3, 2, 3};
     float word; /* The type only chooses a vector register. */
@@ -27,7 +27,7 @@ VEC_INLINE vec vec_load_word_halves(const void *source)
 
 /* Each lane gains four products of signed bytes. Two share 16 bits, so their weights must not both
  * be -128. Given intrinsics, compilers start all of a tile's products at once, and spill its sums. */
-VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
+@NAME@_VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
 {
     vec pairs;
     __asm__("smull %1.8h, %2.8b, %3.8b\n smlal2 %1.8h, %2.16b, %3.16b\n sadalp %0.4s, %1.8h"

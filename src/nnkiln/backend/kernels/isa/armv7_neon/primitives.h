@@ -4,12 +4,12 @@
 
 #include <arm_neon.h>
 
-#define VEC_BYTES 16
-#define VEC_TARGET
+#define @NAME@_VEC_BYTES 16
+#define @NAME@_VEC_TARGET
 
 /* Primitives. */
 /* 256 entries, 32 at a time. An index beyond those leaves its byte alone. */
-VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
+@NAME@_VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
 {
     uint8x16_t indices = (uint8x16_t)bytes;
     uint8x8_t low = vget_low_u8(indices), high = vget_high_u8(indices);
@@ -24,13 +24,13 @@ VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
 }
 
 /* Inputs, in the order that pairwise.h describes. VLD2 takes any address. */
-VEC_INLINE vec vec_load_halves(const void *source)
+@NAME@_VEC_INLINE vec vec_load_halves(const void *source)
 {
     const int16x4x2_t halves = vld2_s16((const int16_t *)source);
     return (vec)vcombine_s16(halves.val[0], halves.val[1]);
 }
 
-VEC_INLINE vec vec_load_word_halves(const void *source)
+@NAME@_VEC_INLINE vec vec_load_word_halves(const void *source)
 {
     const int16x4x2_t halves = vld2_dup_s16((const int16_t *)source);
     return (vec)vcombine_s16(halves.val[0], halves.val[1]);
@@ -38,7 +38,7 @@ VEC_INLINE vec vec_load_word_halves(const void *source)
 
 /* Each lane gains four products of signed bytes. Two share 16 bits, so their weights must not both
  * be -128. Given intrinsics, compilers start all of a tile's products at once, and spill its sums. */
-VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
+@NAME@_VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
 {
     vec pairs;
     __asm__("vmull.s8 %q1, %e2, %e3\n vmlal.s8 %q1, %f2, %f3\n vpadal.s16 %q0, %q1"

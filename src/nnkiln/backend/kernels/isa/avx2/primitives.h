@@ -2,14 +2,14 @@
 #error "This needs GCC or Clang and an x86-64 core with AVX2. Otherwise use --iso-c."
 #endif
 
-#define VEC_BYTES 32
-#define VEC_TARGET __attribute__((target("avx2,fma")))
+#define @NAME@_VEC_BYTES 32
+#define @NAME@_VEC_TARGET __attribute__((target("avx2,fma")))
 
 #include <immintrin.h>
 
 /* Primitives. */
 /* The first `bytes` bytes, a power of two. The rest are undefined. */
-VEC_INLINE vec vec_load_low(const void *source, size_t bytes)
+@NAME@_VEC_INLINE vec vec_load_low(const void *source, size_t bytes)
 {
     if (bytes == 16) {
         return (vec)_mm256_castsi128_si256(_mm_loadu_si128((const __m128i *)source));
@@ -21,31 +21,31 @@ VEC_INLINE vec vec_load_low(const void *source, size_t bytes)
 }
 
 /* The low half's unsigned bytes, as halfwords. */
-VEC_INLINE vec vec_widen(vec bytes)
+@NAME@_VEC_INLINE vec vec_widen(vec bytes)
 {
     return (vec)_mm256_cvtepu8_epi16(_mm256_castsi256_si128((__m256i)bytes));
 }
 
 /* The low quarter's signed bytes, as lanes. */
-VEC_INLINE vec vec_extend(vec bytes)
+@NAME@_VEC_INLINE vec vec_extend(vec bytes)
 {
     return (vec)_mm256_cvtepi8_epi32(_mm256_castsi256_si128((__m256i)bytes));
 }
 
-VEC_INLINE vec vec_load_weights(const int8_t *weights)
+@NAME@_VEC_INLINE vec vec_load_weights(const int8_t *weights)
 {
     return (vec)_mm256_cvtepi8_epi16(_mm_loadu_si128((const __m128i *)(const void *)weights));
 }
 
 /* Each lane gains two products of halfwords. */
-VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
+@NAME@_VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
 {
     sums = (vec)((vec_u32)sums + (vec_u32)_mm256_madd_epi16((__m256i)inputs, (__m256i)weights));
     return sums;
 }
 
 /* Lane i of the four results holds byte i of a, b, c and d. Unpacking stays within each half. */
-VEC_INLINE void vec_interleave(vec lanes[4], vec a, vec b, vec c, vec d)
+@NAME@_VEC_INLINE void vec_interleave(vec lanes[4], vec a, vec b, vec c, vec d)
 {
     const __m256i order = _mm256_setr_epi32(0, 2, 4, 6, 1, 3, 5, 7);
     const __m256i e = _mm256_permutevar8x32_epi32((__m256i)a, order);
@@ -60,7 +60,7 @@ VEC_INLINE void vec_interleave(vec lanes[4], vec a, vec b, vec c, vec d)
 }
 
 /* The lanes of a, b, c and d plus the zero point, saturated to int8. */
-VEC_INLINE vec vec_narrow(vec a, vec b, vec c, vec d, int16_t zero_point)
+@NAME@_VEC_INLINE vec vec_narrow(vec a, vec b, vec c, vec d, int16_t zero_point)
 {
     const __m256i zero = _mm256_set1_epi16(zero_point);
     const __m256i low = _mm256_adds_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b), zero);
@@ -70,49 +70,49 @@ VEC_INLINE vec vec_narrow(vec a, vec b, vec c, vec d, int16_t zero_point)
 }
 
 /* The 64-bit products of the even lanes, or of the odd ones. */
-VEC_INLINE vec_u64 vec_multiply_long(vec a, vec b, int odd)
+@NAME@_VEC_INLINE vec_u64 vec_multiply_long(vec a, vec b, int odd)
 {
     const vec_u64 left = (vec_u64)a >> 32 * odd, right = (vec_u64)b >> 32 * odd;
     return (vec_u64)_mm256_mul_epi32((__m256i)left, (__m256i)right);
 }
 
 /* a * b >> 32 */
-VEC_INLINE vec vec_multiply_high(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_multiply_high(vec a, vec b)
 {
     const vec_u64 even = vec_multiply_long(a, b, 0), odd = vec_multiply_long(a, b, 1);
     return (vec)_mm256_blend_epi32((__m256i)(even >> 32), (__m256i)odd, 0xaa);
 }
 
 /* (a * b + 2^30) >> 31 */
-VEC_INLINE vec vec_multiply_q31(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_multiply_q31(vec a, vec b)
 {
     const vec_u64 even = vec_multiply_long(a, b, 0) + 0x40000000;
     const vec_u64 odd = vec_multiply_long(a, b, 1) + 0x40000000;
     return (vec)_mm256_blend_epi32((__m256i)(even >> 31), (__m256i)(odd << 1), 0xaa);
 }
 
-VEC_INLINE vec vec_max_i32(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_max_i32(vec a, vec b)
 {
     return (vec)_mm256_max_epi32((__m256i)a, (__m256i)b);
 }
 
-VEC_INLINE vec vec_min_i32(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_min_i32(vec a, vec b)
 {
     return (vec)_mm256_min_epi32((__m256i)a, (__m256i)b);
 }
 
-VEC_INLINE vec vec_max_i8(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_max_i8(vec a, vec b)
 {
     return (vec)_mm256_max_epi8((__m256i)a, (__m256i)b);
 }
 
-VEC_INLINE vec vec_min_i8(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_min_i8(vec a, vec b)
 {
     return (vec)_mm256_min_epi8((__m256i)a, (__m256i)b);
 }
 
 /* 256 entries, 16 at a time. An index that is raised to 128 or more picks 0. */
-VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
+@NAME@_VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
 {
     __m256i indices = (__m256i)bytes;
     vec found = {0};
@@ -125,19 +125,19 @@ VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
     return found;
 }
 
-VEC_INLINE vec_f32 vec_fma(vec_f32 sums, vec_f32 a, vec_f32 b)
+@NAME@_VEC_INLINE vec_f32 vec_fma(vec_f32 sums, vec_f32 a, vec_f32 b)
 {
     return (vec_f32)_mm256_fmadd_ps((__m256)a, (__m256)b, (__m256)sums);
 }
 
 /* a > b ? a : b */
-VEC_INLINE vec_f32 vec_max_f32(vec_f32 a, vec_f32 b)
+@NAME@_VEC_INLINE vec_f32 vec_max_f32(vec_f32 a, vec_f32 b)
 {
     return (vec_f32)_mm256_max_ps((__m256)a, (__m256)b);
 }
 
 /* a < b ? a : b */
-VEC_INLINE vec_f32 vec_min_f32(vec_f32 a, vec_f32 b)
+@NAME@_VEC_INLINE vec_f32 vec_min_f32(vec_f32 a, vec_f32 b)
 {
     return (vec_f32)_mm256_min_ps((__m256)a, (__m256)b);
 }

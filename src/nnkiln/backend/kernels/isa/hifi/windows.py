@@ -91,6 +91,9 @@ class MultipliedDepthwise(Depthwise):
         super().__init__(step, target, small_code)
         if self.op.weights.shape[3] > 1:
             raise Declined("xa_nnlib's kernel has no groups of channels")
+        if self.depth == 1:
+            # Nobody has timed the two functions, and TFLite Micro calls the standard one.
+            raise Declined("it is an ordinary convolution")
 
 
 class Convolution(_Weighted):

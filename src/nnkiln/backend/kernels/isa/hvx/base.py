@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from nnkiln.backend.kernels.contract import Declined, Kernel, Op
-from nnkiln.backend.kernels.syntax import function, wrapped
-from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir import Array
 from nnkiln.targets import Target
@@ -71,12 +68,3 @@ def padded(values: Array, axis: int, multiple: int, value: int = 0) -> Array:
 
 def as_bytes(values: Array) -> Array:
     return np.ascontiguousarray(values, values.dtype.newbyteorder("<")).view(np.uint8)
-
-
-def write_call(
-    unit: Unit, stem: str, comment: str, arguments: Mapping[str, object], body: Iterable[str]
-) -> list[str]:
-    """Add a function and call it. `arguments` is keyed by declaration."""
-    head = "\n".join(wrapped(f"HVX_KERNEL void {SELF}({', '.join(arguments)})"))
-    symbol = unit.function(stem, function(comment, head, body))
-    return wrapped(f"{symbol}({', '.join(map(str, arguments.values()))});")

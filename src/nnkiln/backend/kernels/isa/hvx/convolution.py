@@ -1,4 +1,4 @@
-"""Convolutions and dense layers: gather a band, then compute it 128 channels at a time."""
+"""Convolutions and dense layers: pack a band, then compute it 128 channels at a time."""
 
 from __future__ import annotations
 
@@ -16,7 +16,6 @@ from nnkiln.backend.kernels.isa.hvx.base import (
     padded,
     require_bytes,
     vectors_in,
-    write_call,
 )
 from nnkiln.backend.kernels.isa.hvx.im2col import (
     Panel,
@@ -24,10 +23,11 @@ from nnkiln.backend.kernels.isa.hvx.im2col import (
     pixel_spacing,
     scatter,
     tallest_band,
-    tight_loop,
 )
 from nnkiln.backend.kernels.isa.hvx.requantizer import Requantizer
 from nnkiln.backend.kernels.isa.hvx.tile import SUMMED, Tile, window_sums
+from nnkiln.backend.kernels.nests.functions import write_call
+from nnkiln.backend.kernels.nests.loops import tight_loop
 from nnkiln.backend.kernels.syntax import counter, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
@@ -80,7 +80,7 @@ class Convolution(HvxKernel[core.Convolution]):
         return self._areas(rows)[2]
 
     def overlap_offset(self, rows: int) -> int | None:
-        """A band has been gathered before any of it is written."""
+        """A band has been packed before any of it is written."""
         return 0 if self.op.groups == 1 else None
 
     def cost(self, rows: int) -> Cost:
@@ -160,7 +160,7 @@ class Convolution(HvxKernel[core.Convolution]):
                 scatter(to, spacing, *staged, spills=spacing == self._channels),
             ]
 
-        lines = panel.gather(unit, (group, self._depth))
+        lines = panel.write(unit, (group, self._depth))
         lines += self._sum_windows(unit, starts, origins, f"scratch + {excess}", pixels)
         # The narrow block goes first, since its stores spill into the next pixel's channels.
         lines += block("0", self._whole, self._rest) if self._rest else []

@@ -15,55 +15,40 @@ from nnkiln.backend.kernels.isa.hvx.base import (
     split_words,
     vectors_in,
     widened,
-    write_call,
 )
 from nnkiln.backend.kernels.isa.hvx.im2col import copy_cost, write_copy
 from nnkiln.backend.kernels.isa.hvx.requantizer import Requantizer
-from nnkiln.backend.kernels.nests.loops import Level, levels, operand_names, rounds, write_nest
-from nnkiln.backend.kernels.syntax import block, linear
+from nnkiln.backend.kernels.nests.functions import write_call
+from nnkiln.backend.kernels.nests.loops import (
+    operand_names,
+)
+from nnkiln.backend.kernels.nests.runs import Loops, Runs
+from nnkiln.backend.kernels.syntax import block, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import ops
 from nnkiln.targets import Target
 
-_SHORTEST_RUN = 4
 
-
-class Bytewise(HvxKernel[Op]):
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
-        super().__init__(step, target, small_code)
-        self.views = [*step.inputs, step.output]
-        nest = levels(self.views, step.rows)
-        if not nest or nest[-1].count < _SHORTEST_RUN or set(nest[-1].strides) != {1}:
-            raise Declined("its elements do not lie in runs of four or more")
-
-    def runs(self, rows: int) -> tuple[list[Level], int]:
-        """The loops round a run, and its length."""
-        nest = levels(self.views, rows)
-        return nest, nest.pop().count if nest else 1
-
-
-class Copy(Bytewise[core.Copy]):
+class Copy(HvxKernel[core.Copy], Runs[core.Copy]):
     operator = core.Copy
+    own_loops = 2
 
-    def cost(self, rows: int) -> Cost:
-        nest, count = self.runs(rows)
-        runs = nest.pop().count if nest else 1
-        return Cost(rounds(nest) * copy_cost(count * self.step.output.dtype.itemsize, runs, False))
+    def run_cost(self, loops: Loops) -> Cost:
+        outer, run = loops
+        return Cost(copy_cost(run.count * self.step.output.dtype.itemsize, outer.count, False))
 
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        (nest, count), size = self.runs(rows), self.step.output.dtype.itemsize
-        inner = nest.pop() if nest else Level(1, (0, 0))
-        from_pitch, to_pitch = (stride * size for stride in inner.strides)
+    def overlap_offset(self, rows: int) -> None:
+        """A run's last vector steps back, over bytes that it would have overwritten."""
 
-        def call(indices: list[str]) -> list[str]:
-            source, to = linear("input", indices[0]), linear("output", indices[1])
-            return [write_copy(to, to_pitch, source, from_pitch, count * size, inner.count, 0)]
-
-        return write_nest(nest, 2, call)
+    def write_run(self, unit: Unit, loops: Loops, indices: list[str]) -> list[str]:
+        (outer, run), size = loops, self.step.output.dtype.itemsize
+        from_pitch, to_pitch = (stride * size for stride in outer.strides)
+        source, to = self.pointers(indices)
+        return [write_copy(to, to_pitch, source, from_pitch, run.count * size, outer.count, 0)]
 
 
-class Mapped(Bytewise[Op]):
+class Mapped(HvxKernel[Op], Runs[Op]):
     """Each vector of the output is a function of the same vector of each input."""
 
     packets: int
@@ -78,15 +63,11 @@ class Mapped(Bytewise[Op]):
     def compute(self) -> list[str]:
         """Declare `bytes`, from `x0` onward."""
 
-    def overlap_offset(self, rows: int) -> int:
-        return 0
+    def run_cost(self, loops: Loops) -> Cost:
+        return Cost(2 * CALL_PACKETS + vectors_in(loops[0].count) * self.packets)
 
-    def cost(self, rows: int) -> Cost:
-        nest, count = self.runs(rows)
-        return Cost(rounds(nest) * (2 * CALL_PACKETS + vectors_in(count) * self.packets))
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        (nest, count), names = self.runs(rows), operand_names(self.step)
+    def write_run(self, unit: Unit, loops: Loops, indices: list[str]) -> list[str]:
+        names = operand_names(self.step)
         each = [
             "const int32_t part = count - i < 128 ? count - i : 128;",
             *(
@@ -96,17 +77,11 @@ class Mapped(Bytewise[Op]):
             *self.compute(),
             "hvx_store_part((uint8_t *)output + i, bytes, part);",
         ]
-        body = [*self.setup(), *block("HVX_ROLLED for (int32_t i = 0; i < count; i += 128)", each)]
-
-        def call(indices: list[str]) -> list[str]:
-            pointers = {
-                f"{'const ' * (name != 'output')}void *{name}": linear(name, index)
-                for name, index in zip(names, indices, strict=True)
-            }
-            arguments = {**pointers, "int32_t count": count, **self.arguments(unit)}
-            return write_call(unit, f"{self.op.name}_lanes", "One run of bytes.", arguments, body)
-
-        return write_nest(nest, len(names), call)
+        body = [*self.setup(), *rolled(block("for (int32_t i = 0; i < count; i += 128)", each))]
+        declarations = (f"{'const ' * (name != 'output')}void *{name}" for name in names)
+        pointers = dict(zip(declarations, self.pointers(indices), strict=True))
+        arguments = {**pointers, "int32_t count": loops[0].count, **self.arguments(unit)}
+        return write_call(unit, f"{self.op.name}_lanes", "One run of bytes.", arguments, body)
 
 
 class Lookup(Mapped[core.Lookup]):

@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnkiln.backend.kernels.isa.hvx.base import CALL_PACKETS, VECTOR, padded, vectors_in, write_call
+from nnkiln.backend.kernels.isa.hvx.base import CALL_PACKETS, VECTOR, padded, vectors_in
+from nnkiln.backend.kernels.nests.functions import write_call
 from nnkiln.backend.kernels.nests.loops import levels
-from nnkiln.backend.kernels.syntax import block, counter, linear, loop
+from nnkiln.backend.kernels.nests.panel import BandRows
+from nnkiln.backend.kernels.syntax import block, linear, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.backend.lowering.views import View
@@ -28,46 +30,22 @@ def tallest_band(step: core.Step) -> int:
     return min(max(rows, 4), _MOST_WINDOW_ROWS) if step.op.vertical else rows
 
 
-def tight_loop(index: str, count: int, body: list[str]) -> list[str]:
-    """A loop that stays rolled, or its body alone. Use `counter` for the index."""
-    if count <= 1:
-        return body * count
-    head, *rest = loop(index, count, body)
-    return [f"HVX_ROLLED {head}", *rest]
-
-
 class Panel:
     """The input of a band of `rows`: `depth` channels of each pixel, `pitch` bytes apart."""
 
     def __init__(self, step: core.Step, op: core.Windowed, depth: int, pitch: int, rows: int):
-        image, self._step, self._op = step.inputs[0], step, op
+        self._step, self._op, self._band = step, op, BandRows(step, op)
         self._depth, self.pitch, self._rows = depth, pitch, rows
-        self._width, self._spacing = image.shape[2], image.strides[2]
-        self._planes = step.planes if op.vertical else 1
-        down, across = op.window.rows, op.window.columns
-        needed = across.positions(step.output.shape[2] - 1).stop
-        self._width = max(min(self._width, needed), 1)
-        self._after = max(needed - self._width, 0)
-        self.row_bytes = (across.before + self._width + self._after) * pitch
-        self._advance = down.taps
-        """Panel rows from one output row to the next."""
-        self._sources = np.arange(rows * down.taps)
-        """Each panel row's place in the table of pointers."""
-        if down.dilation == 1 and down.stride < down.taps:
-            self._advance = down.stride
-            ys = np.arange((rows - 1) * down.stride + down.taps)
-            self._sources = ys + np.minimum(ys // down.stride, rows - 1) * (down.taps - down.stride)
-        self.nbytes = (vectors_in(len(self._sources) * self.row_bytes) + 1) * VECTOR
-        self._copies = len(self._sources)
-        if not op.vertical and len(nest := levels([image], rows, skip=1)) == 1:
-            self._copies, self._width, (self._spacing,) = 1, nest[0].count, nest[0].strides
+        self._planes, self.row_bytes = self._band.planes, self._band.padded_width * pitch
+        self.nbytes = (vectors_in(self._band.height(rows) * self.row_bytes) + 1) * VECTOR
+        self._copies, self._width, self._spacing = self._band.copies(rows)
         if self._width == 1:
             self._spacing = depth
 
     def origins(self, every: int = 1) -> Array:
         """Where the window of each output pixel starts, or of every so many along a row."""
         xs = np.arange(0, self._step.output.shape[2], every) * self._op.window.columns.stride
-        ys = np.arange(self._rows) * self._advance
+        ys = np.arange(self._rows) * self._band.advance
         return np.add.outer(ys * self.row_bytes, xs * self.pitch).ravel().astype(np.int32)
 
     @property
@@ -90,31 +68,25 @@ class Panel:
             row = copy_cost(self._depth, self._width, self._depth == self.pitch == self._spacing)
         return self._copies * (row + CALL_PACKETS * self._op.window.columns.padded)
 
-    def gather(self, unit: Unit, channel: tuple[str, int] | int = 0) -> list[str]:
-        op, y, pitch = self._op, counter("y", self._copies), self.pitch
-        before, width = op.window.columns.before * pitch, self._width * pitch
-        if not op.vertical:
-            sources = [linear("input", (y, self._step.inputs[0].strides[1]), channel)]
-        else:
-            slot = y
-            if self._sources[-1] >= len(self._sources):
-                slot = f"{unit.constant('rows', self._sources.astype(np.int32))}[y]"
-            entries = (linear((slot, self._planes), plane) for plane in range(self._planes))
-            sources = [linear(f"window[{entry}]", channel) for entry in entries]
+    def write(self, unit: Unit, channel: tuple[str, int] | int = 0) -> list[str]:
+        before, width = self._band.before * self.pitch, self._width * self.pitch
+        runs = (self._spacing, self._depth, self._width)
 
-        def at(offset: int) -> str:
-            return linear("scratch", (y, self.row_bytes), offset)
+        def row(y: str, planes: list[str]) -> list[str]:
+            def at(offset: int) -> str:
+                return linear("scratch", (y, self.row_bytes), offset)
 
-        def fill(offset: int, nbytes: int) -> list[str]:
-            return [f"hvx_fill({at(offset)}, {op.padding}, {nbytes});"] * (nbytes > 0)
+            def fill(offset: int, nbytes: int) -> list[str]:
+                return [f"hvx_fill({at(offset)}, {self._op.padding}, {nbytes});"] * (nbytes > 0)
 
-        if self._regroups:
-            copy = self._regroup(unit, at(before), sources)
-        else:
-            runs = (self._spacing, self._depth, self._width)
-            copy = [write_copy(at(before), pitch, sources[0], *runs, _loose(*runs))]
-        row = [*fill(0, before), *copy, *fill(before + width, self._after * pitch)]
-        return tight_loop("y", self._copies, row)
+            sources = [linear(plane, channel) for plane in planes]
+            if self._regroups:
+                copy = self._regroup(unit, at(before), sources)
+            else:
+                copy = [write_copy(at(before), self.pitch, sources[0], *runs, _loose(*runs))]
+            return [*fill(0, before), *copy, *fill(before + width, self._band.after * self.pitch)]
+
+        return self._band.write(unit, self._rows, row)
 
     def _regroup(self, unit: Unit, destination: str, sources: list[str]) -> list[str]:
         """Narrow or planar pixels are spaced out many at a time, by a table look-up."""
@@ -134,7 +106,7 @@ class Panel:
             *selections,
             "hvx_store(to, found);",
         ]
-        head = "HVX_ROLLED for (int32_t i = 0; i < bytes; i += from_step, to += to_step)"
+        head = "for (int32_t i = 0; i < bytes; i += from_step, to += to_step)"
         arguments = {
             "uint8_t *restrict to": destination,
             "int32_t to_step": pixels * self.pitch,
@@ -144,7 +116,7 @@ class Panel:
             "const hvx *order": f"(const hvx *){table}",
         }
         return write_call(
-            unit, "regroup", "Space out a row's pixels.", arguments, block(head, each)
+            unit, "regroup", "Space out a row's pixels.", arguments, rolled(block(head, each))
         )
 
 

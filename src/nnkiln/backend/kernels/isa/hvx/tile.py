@@ -15,7 +15,7 @@ import numpy as np
 
 from nnkiln.backend.kernels.isa.hvx.base import suffix
 from nnkiln.backend.kernels.isa.hvx.requantizer import Requantizer
-from nnkiln.backend.kernels.syntax import block, indented, wrapped
+from nnkiln.backend.kernels.syntax import block, indented, rolled, wrapped
 
 SUMMED = 8
 """Windows are summed this many at a time."""
@@ -99,7 +99,7 @@ class Tile:
                 f"hvx sum{p}_{v} = Q6_Vw_vsub_VwVw(constants[{v * each}], {excess});"
                 for v in vectors
             ]
-        lines += ["int32_t run = 0;", *block("HVX_ROLLED do", self._run())[:-1]]
+        lines += ["int32_t run = 0;", *rolled(block("do", self._run()))[:-1]]
         lines.append("} while (++run < runs);")
         names = [f"sum{p}_{v}" for p in pixels for v in vectors]
         for index, name in enumerate(names):
@@ -109,8 +109,8 @@ class Tile:
             lines += requantizer.narrower.narrow(f"bytes{index}", (names[first:] * 4)[:4])
             lines.append(f"*stage++ = Q6_Vb_vdeal_Vb(Q6_Vb_vdeal_Vb(bytes{index}));")
         step = f"origins += {self.pixels}, excess += {self.pixels}"
-        head = f"HVX_ROLLED for (; tiles > 0; --tiles, {step})"
-        return [*requantizer.narrower.setup, *block(head, lines)]
+        head = f"for (; tiles > 0; --tiles, {step})"
+        return [*requantizer.narrower.setup, *rolled(block(head, lines))]
 
 
 def window_sums(dtype: np.dtype[Any]) -> list[str]:
@@ -126,7 +126,7 @@ def window_sums(dtype: np.dtype[Any]) -> list[str]:
     lines = [f"const uint8_t *const at{p} = panel + origins[{p}];" for p in pixels]
     lines += [f"hvx sum{p} = Q6_V_vzero();" for p in pixels]
     lines += ["HVX_VectorPair pair;", "int32_t piece = 0;"]
-    lines += [*block("HVX_ROLLED do", piece)[:-1], "} while (++piece < piece_count);"]
+    lines += [*rolled(block("do", piece))[:-1], "} while (++piece < piece_count);"]
     lines.append("/* Interleave and add, until each word is one window's. */")
     for apart in (1, 2, 4):
         for p in range(0, SUMMED, 2 * apart):
@@ -135,4 +135,4 @@ def window_sums(dtype: np.dtype[Any]) -> list[str]:
     lines += [f"sum0 = Q6_Vw_vadd_VwVw(sum0, Q6_V_vror_VR(sum0, {n}));" for n in (64, 32)]
     lines.append("hvx_store(excess, sum0);")
     step = f"origins += {SUMMED}, excess += {4 * SUMMED}"
-    return block(f"HVX_ROLLED for (; tiles > 0; --tiles, {step})", lines)
+    return rolled(block(f"for (; tiles > 0; --tiles, {step})", lines))

@@ -22,7 +22,6 @@ from nnkiln.backend.kernels.isa.hvx.base import (
     suffix,
     vectors_in,
     widened,
-    write_call,
 )
 from nnkiln.backend.kernels.isa.hvx.im2col import (
     Panel,
@@ -30,10 +29,11 @@ from nnkiln.backend.kernels.isa.hvx.im2col import (
     pixel_spacing,
     scatter,
     tallest_band,
-    tight_loop,
 )
 from nnkiln.backend.kernels.isa.hvx.requantizer import Narrower, Requantizer
-from nnkiln.backend.kernels.syntax import block, counter, linear
+from nnkiln.backend.kernels.nests.functions import write_call
+from nnkiln.backend.kernels.nests.loops import tight_loop
+from nnkiln.backend.kernels.syntax import block, counter, linear, loop, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
@@ -118,8 +118,8 @@ class Channelwise(HvxKernel[Op]):
             **self.narrower.arguments,
         }
         each = ["const uint8_t *const at = panel + origins[i];", *self.compute()]
-        head = "HVX_ROLLED for (int32_t i = 0; i < spans; ++i, stage += span_bytes)"
-        body = [*self.narrower.setup, *block(head, [*each, "hvx_store(stage, bytes);"])]
+        head = "for (int32_t i = 0; i < spans; ++i, stage += span_bytes)"
+        body = [*self.narrower.setup, *rolled(block(head, [*each, "hvx_store(stage, bytes);"]))]
         comment = f"{self.op.name.replace('_', ' ').capitalize()} of {self.taps} taps."
         call = write_call(unit, f"{self.op.name}_lanes", comment, arguments, body)
 
@@ -129,7 +129,7 @@ class Channelwise(HvxKernel[Op]):
         staged = linear("scratch", (y, self.spans * self.span * depth), stage)
         copy = scatter(to, spacing, staged, depth, depth, rows // parts * self.width, spills=False)
         phases = tight_loop("phase", self.phases, call)
-        return [*panel.gather(unit), *phases, *tight_loop("y", parts, [copy])]
+        return [*panel.write(unit), *phases, *tight_loop("y", parts, [copy])]
 
 
 class Depthwise(Channelwise[core.Depthwise]):
@@ -175,11 +175,8 @@ class Depthwise(Channelwise[core.Depthwise]):
         lines += [f"const hvx *weights = constants + {4 * each};", "const int32_t *tap = taps;"]
         if fours:
             # Unrolled, more weights would be hoisted than there are registers.
-            unrolled = fours * len(self._parts) <= 2
-            head = (
-                f"{'HVX_ROLLED ' * (not unrolled)}for (int32_t n = 0; n < {fours}; ++n, tap += 4)"
-            )
-            lines += block(head, self._multiply(4))
+            quads = block(f"for (int32_t n = 0; n < {fours}; ++n, tap += 4)", self._multiply(4))
+            lines += rolled(quads) if fours * len(self._parts) > 2 else quads
         lines += self._multiply(rest) if rest else []
         for i in range(4):
             constants = [f"constants[{i * each + n}]" for n in range(1, each)]
@@ -254,10 +251,8 @@ class AveragePool(Channelwise[core.AveragePool]):
 
 
 def _each_tap(taps: int, statement: str) -> list[str]:
-    return [
-        f"{'HVX_ROLLED ' * (taps > 9)}for (int32_t tap = 0; tap < {taps}; ++tap)",
-        f"    {statement}",
-    ]
+    lines = loop("tap", taps, [statement])
+    return rolled(lines) if taps > 9 else lines
 
 
 def _taps_inside(axis: Axis, outputs: int, length: int) -> Array:

@@ -1,17 +1,17 @@
 /* The first `bytes` bytes, a power of two. The rest are undefined. */
-VEC_INLINE vec vec_load_low(const void *source, size_t bytes)
+@NAME@_VEC_INLINE vec vec_load_low(const void *source, size_t bytes)
 {
     return vec_load_part(source, bytes);
 }
 
 /* The low quarter's signed bytes, as lanes. */
-VEC_INLINE vec vec_extend(vec bytes)
+@NAME@_VEC_INLINE vec vec_extend(vec bytes)
 {
     return (vec)vmovl_s16(vget_low_s16(vmovl_s8(vget_low_s8((int8x16_t)bytes))));
 }
 
 /* Lane i of the four results holds byte i of a, b, c and d. */
-VEC_INLINE void vec_interleave(vec lanes[4], vec a, vec b, vec c, vec d)
+@NAME@_VEC_INLINE void vec_interleave(vec lanes[4], vec a, vec b, vec c, vec d)
 {
     const int8x16x2_t ab = vzipq_s8((int8x16_t)a, (int8x16_t)b);
     const int8x16x2_t cd = vzipq_s8((int8x16_t)c, (int8x16_t)d);
@@ -24,7 +24,7 @@ VEC_INLINE void vec_interleave(vec lanes[4], vec a, vec b, vec c, vec d)
 }
 
 /* The lanes of a, b, c and d plus the zero point, saturated to int8. */
-VEC_INLINE vec vec_narrow(vec a, vec b, vec c, vec d, int16_t zero_point)
+@NAME@_VEC_INLINE vec vec_narrow(vec a, vec b, vec c, vec d, int16_t zero_point)
 {
     const int16x8_t zero = vdupq_n_s16(zero_point);
     const int16x8_t low = vcombine_s16(vqmovn_s32((int32x4_t)a), vqmovn_s32((int32x4_t)b));
@@ -33,49 +33,49 @@ VEC_INLINE vec vec_narrow(vec a, vec b, vec c, vec d, int16_t zero_point)
 }
 
 /* a * b >> 31, where b is not negative */
-VEC_INLINE vec vec_multiply_high(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_multiply_high(vec a, vec b)
 {
     return (vec)vqdmulhq_s32((int32x4_t)a, (int32x4_t)b);
 }
 
 /* (a * b + 2^30) >> 31, where b is not negative */
-VEC_INLINE vec vec_multiply_q31(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_multiply_q31(vec a, vec b)
 {
     return (vec)vqrdmulhq_s32((int32x4_t)a, (int32x4_t)b);
 }
 
-VEC_INLINE vec vec_max_i32(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_max_i32(vec a, vec b)
 {
     return (vec)vmaxq_s32((int32x4_t)a, (int32x4_t)b);
 }
 
-VEC_INLINE vec vec_min_i32(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_min_i32(vec a, vec b)
 {
     return (vec)vminq_s32((int32x4_t)a, (int32x4_t)b);
 }
 
-VEC_INLINE vec vec_max_i8(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_max_i8(vec a, vec b)
 {
     return (vec)vmaxq_s8((int8x16_t)a, (int8x16_t)b);
 }
 
-VEC_INLINE vec vec_min_i8(vec a, vec b)
+@NAME@_VEC_INLINE vec vec_min_i8(vec a, vec b)
 {
     return (vec)vminq_s8((int8x16_t)a, (int8x16_t)b);
 }
 
-VEC_INLINE vec_f32 vec_fma(vec_f32 sums, vec_f32 a, vec_f32 b)
+@NAME@_VEC_INLINE vec_f32 vec_fma(vec_f32 sums, vec_f32 a, vec_f32 b)
 {
     return (vec_f32)vfmaq_f32((float32x4_t)sums, (float32x4_t)a, (float32x4_t)b);
 }
 
 /* FMAX and FMIN would pass on a NaN in `a`. */
-VEC_INLINE vec_f32 vec_max_f32(vec_f32 a, vec_f32 b)
+@NAME@_VEC_INLINE vec_f32 vec_max_f32(vec_f32 a, vec_f32 b)
 {
     return vec_select_f32(a > b, a, b);
 }
 
-VEC_INLINE vec_f32 vec_min_f32(vec_f32 a, vec_f32 b)
+@NAME@_VEC_INLINE vec_f32 vec_min_f32(vec_f32 a, vec_f32 b)
 {
     return vec_select_f32(a < b, a, b);
 }

@@ -4,17 +4,17 @@
 
 #include <arm_neon.h>
 
-#define VEC_BYTES 16
-#define VEC_TARGET
+#define @NAME@_VEC_BYTES 16
+#define @NAME@_VEC_TARGET
 
 /* Primitives. */
-VEC_INLINE vec vec_load_weights(const int8_t *weights)
+@NAME@_VEC_INLINE vec vec_load_weights(const int8_t *weights)
 {
     return vec_load(weights);
 }
 
 /* Each lane gains four products of signed bytes. */
-VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
+@NAME@_VEC_INLINE vec vec_dot(vec sums, vec inputs, vec weights)
 {
     return (vec)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)inputs);
 }

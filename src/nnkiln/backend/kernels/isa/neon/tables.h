@@ -1,5 +1,5 @@
 /* 256 entries, 64 at a time. An index beyond those leaves its byte alone. */
-VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
+@NAME@_VEC_INLINE vec vec_look_up(const uint8_t *table, vec bytes)
 {
     const uint8x16_t indices = (uint8x16_t)bytes;
     uint8x16_t found = vqtbl4q_u8(vld1q_u8_x4(table), indices);
