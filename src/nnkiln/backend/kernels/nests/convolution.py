@@ -65,7 +65,7 @@ class Site:
 
 
 @dataclass(frozen=True)
-class _Stretch:
+class Stretch:
     row: int
     run: TileRun
     pixels: Pixels
@@ -135,7 +135,7 @@ class TiledConvolution(Kernel[Op]):
 
     def cost(self, rows: int) -> Cost:
         return self.op.groups * total(
-            stretch.run.count * self.tile_cost(stretch.pixels) for stretch in self._stretches(rows)
+            stretch.run.count * self.tile_cost(stretch.pixels) for stretch in self.stretches(rows)
         )
 
     def overlap_offset(self, rows: int) -> int | None:
@@ -147,10 +147,10 @@ class TiledConvolution(Kernel[Op]):
         return before_last * growth * self.step.output.dtype.itemsize
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        stretches = self._stretches(rows)
-        return [line for s in stretches for line in s.run.write(partial(self._groups, unit, s))]
+        found = self.stretches(rows)
+        return [line for s in found for line in s.run.write(partial(self._groups, unit, s))]
 
-    def _stretches(self, rows: int) -> list[_Stretch]:
+    def stretches(self, rows: int) -> list[Stretch]:
         columns = self.op.window.columns
         count, width = rows * self.width, self.step.inputs[0].shape[2]
         if self.flat or rows == 1 or self.rectangular:
@@ -172,11 +172,11 @@ class TiledConvolution(Kernel[Op]):
         for row, run, spots in places:
             pairs = zip(spots, cycle(run.inside), strict=False)
             pixels = tuple(Pixel(y, x * apart, taps) for (y, x), taps in pairs)
-            stretches.append(_Stretch(row, run, pixels))
+            stretches.append(Stretch(row, run, pixels))
         return stretches
 
     def _groups(
-        self, unit: Unit, stretch: _Stretch, column: Callable[[int], tuple[str, int] | int]
+        self, unit: Unit, stretch: Stretch, column: Callable[[int], tuple[str, int] | int]
     ) -> list[str]:
         op = self.op
         columns, group = op.window.columns, counter("group", op.groups)

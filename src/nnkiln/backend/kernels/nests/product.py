@@ -11,12 +11,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.nests.convolution import Op, Pixels, Site, TiledConvolution
-from nnkiln.backend.kernels.syntax import linear
+from nnkiln.backend.kernels.nests.staging import Layout, Staging
+from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.ir import Array
+
+_STAGE = "(uint32_t *)(void *)scratch"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +36,25 @@ class Call:
     """Where it starts in each, in elements."""
     streamed: bool = True
     """Whether the routine marks its reads of the weights. If not, it reads each from flash once."""
+    layout: Layout | None = None
+    """Of the streams, if they are staged."""
+    blocks: int = 1
+    channels: int = 0
+    """Staged records may be cut into blocks of so many channels, with a call for each."""
+
+    @property
+    def staged(self) -> tuple[Layout, int]:
+        """The layout, and the records in a block."""
+        assert self.layout
+        words = self.weights.shape[1] - self.layout.header
+        return self.layout, words // (self.layout.record * self.blocks)
 
 
 class MatrixProduct(TiledConvolution[Op]):
     """An instruction set supplies the routines. It gives the same object for the same routine."""
+
+    staging: Staging | None = None
+    """If set, the scratch starts with `staged_words` for weights, and the panel follows."""
 
     @abstractmethod
     def im2col(self, pixels: Pixels) -> Routine | None:
@@ -65,23 +85,89 @@ class MatrixProduct(TiledConvolution[Op]):
         im2col, calls = self.plan(pixels)
         return max(each.stack_bytes for each in (im2col, *(c.routine for c in calls)) if each)
 
+    def _streams(self, pixels: Pixels) -> list[list[Call]]:
+        """The calls, by the weights that they share."""
+        found: dict[int, list[Call]] = {}
+        for call in self.plan(pixels)[1]:
+            found.setdefault(id(call.weights), []).append(call)
+        return list(found.values())
+
+    @cached_property
+    def _staged(self) -> list[Call]:
+        """A call for each stream. All tiles have the same streams."""
+        if not self.staging:
+            return []
+        first = self.stretches(min(self.step.rows, self.most_rows or self.step.rows))[0]
+        return [calls[0] for calls in self._streams(first.pixels)]
+
+    @cached_property
+    def _stays(self) -> bool:
+        """Whether all the weights fit in scratch, and so are staged only once for a band."""
+        return self.op.groups == 1 and all(call.blocks == 1 for call in self._staged)
+
+    @cached_property
+    def _rooms(self) -> list[int]:
+        return [self.staging.room(*call.staged) for call in self._staged if self.staging]
+
+    @cached_property
+    def staged_words(self) -> int:
+        return sum(self._rooms) if self._stays else max(self._rooms, default=0)
+
+    @cached_property
+    def _packed(self) -> list[Array]:
+        staging, calls = self.staging, self._staged
+        return [staging.pack(c.weights, c.staged[0], c.blocks) for c in calls if staging]
+
+    def _staging_cost(self) -> Cost:
+        staging, calls = self.staging, self._staged
+        instructions = sum(c.blocks * staging.instructions(*c.staged) for c in calls if staging)
+        return Cost(instructions, flash_reads=sum(each[0].nbytes for each in self._packed))
+
+    def _stage(self, unit: Unit, index: int, place: int, group: str) -> str:
+        call, packed = self._staged[index], self._packed[index]
+        words = packed.shape[1]
+        block = counter("block", call.blocks), words // call.blocks
+        source = linear(unit.constant("weights", packed), (group, words), block)
+        assert self.staging
+        return self.staging.call(unit, *call.staged, linear(_STAGE, place), source)
+
+    def cost(self, rows: int) -> Cost:
+        return super().cost(rows) + self._staging_cost() if self._stays else super().cost(rows)
+
     def tile_cost(self, pixels: Pixels) -> Cost:
         im2col, calls = self.plan(pixels)
-        routines = (im2col, self.transform(pixels), *(call.routine for call in calls))
-        once = sum(call.weights[0].nbytes for call in calls if not call.streamed)
-        return total(each.cost for each in routines if each) + Cost(flash_reads=once)
+        costs = [each.cost for each in (im2col, self.transform(pixels)) if each]
+        costs += [call.blocks * call.routine.cost for call in calls]
+        if not self.staging:
+            costs += [Cost(flash_reads=c.weights[0].nbytes) for c in calls if not c.streamed]
+        return total(costs if self._stays else [*costs, self._staging_cost()])
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        staged = range(len(self._staged) if self._stays else 0)
+        lines = [self._stage(unit, index, sum(self._rooms[:index]), "0") for index in staged]
+        return lines + super().write(unit, rows)
 
     def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
-        im2col, calls = self.plan(pixels)
-        lines = [f"{im2col.add_to(unit)}({site.source}, scratch);"] if im2col else []
+        im2col = self.plan(pixels)[0]
+        skipped = 4 * self.staged_words // np.dtype(self.scratch_type.removesuffix("_t")).itemsize
+        panel = linear("scratch", skipped) if im2col else site.source
+        lines = [f"{im2col.add_to(unit)}({site.source}, {panel});"] if im2col else []
         if transform := self.transform(pixels):
-            lines.append(f"{transform.add_to(unit)}(scratch);")
-        for call in calls:
-            arguments = [
-                linear("scratch" if im2col else site.source, call.panel),
-                linear(unit.constant("weights", call.weights), (site.group, call.weights.shape[1])),
-                linear(site.output, call.output),
-                *self.further_arguments(unit),
-            ]
-            lines.append(f"{call.routine.add_to(unit)}({', '.join(arguments)});")
+            lines.append(f"{transform.add_to(unit)}({panel});")
+        for index, calls in enumerate(self._streams(pixels)):
+            first, body = calls[0], []
+            if not self.staging:
+                stream = site.group, first.weights.shape[1]
+                weights = linear(unit.constant("weights", first.weights), stream)
+            elif self._stays:
+                weights = linear(_STAGE, sum(self._rooms[:index]))
+            else:
+                weights, body = _STAGE, [self._stage(unit, index, 0, site.group)]
+            for call in calls:
+                block = counter("block", call.blocks), call.channels
+                output = linear(site.output, call.output, block)
+                arguments = linear(panel, call.panel), weights, output
+                listed = ", ".join([*arguments, *self.further_arguments(unit)])
+                body.append(f"{call.routine.add_to(unit)}({listed});")
+            lines += rolled(loop("block", first.blocks, body)) if first.blocks > 1 else body
         return lines

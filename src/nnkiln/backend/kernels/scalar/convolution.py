@@ -12,6 +12,7 @@ import numpy as np
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.nests.convolution import Pixel, Pixels
 from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
+from nnkiln.backend.kernels.nests.staging import STACK_BYTES, Layout, Staging, narrow_range
 from nnkiln.backend.kernels.scalar import lanes
 from nnkiln.backend.kernels.scalar.im2col import Im2col
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
@@ -26,6 +27,8 @@ _NARROW_ROW = 5
 
 _PRODUCTS, _SMALL_CODE_PRODUCTS = 32, 8
 _PACKED, _SMALL_CODE_PACKED = 4, 1
+_SMALL_BLOCK, _LARGE_BLOCK = 1024, 40960
+"""Bytes of weights in scratch. Only three pixels share a block, unless it is the whole layer."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +40,9 @@ class _Part:
     channels: int
     """In each block."""
     streams: Array
+    layout: Layout
+    calls: int = 1
+    """Staged weights come a few blocks at a time, and `blocks` is for each call."""
 
 
 class Convolution(MatrixProduct[core.Convolution]):
@@ -50,12 +56,22 @@ class Convolution(MatrixProduct[core.Convolution]):
         for narrow in (lone, not lone):
             for small_code in (False, True):
                 yield partial(cls, step, target, small_code, narrow)
+        assert isinstance(step.op, core.Convolution)
+        if (values := narrow_range(step.op)) and len(values) < 2**step.op.weight_bits:
+            for block_bytes in (_SMALL_BLOCK,) if lone else (_SMALL_BLOCK, _LARGE_BLOCK):
+                for small_code in (False, True):
+                    yield partial(cls, step, target, small_code, lone, Staging(values, block_bytes))
 
     def __init__(
-        self, step: core.Step, target: Target, small_code: bool, narrow: bool = False
+        self,
+        step: core.Step,
+        target: Target,
+        small_code: bool,
+        narrow: bool = False,
+        staging: Staging | None = None,
     ) -> None:
         """If `narrow`, it takes one pixel at a time as it is stored, and a 1x1 needs no panel."""
-        self.narrow = narrow
+        self.narrow, self.staging = narrow, staging
         # Sums of 16-bit values fill a word each.
         widest = lanes.PIXELS if step.output.dtype.itemsize == 1 else 2
         self.widest = 1 if self.narrow else widest
@@ -64,7 +80,7 @@ class Convolution(MatrixProduct[core.Convolution]):
             kind = "dense" if step.rows * step.output.shape[2] == 1 else "low-scratch conv"
             self.name = f"{self.isa.name} {kind}"
         op, isa, taps = self.op, self.isa, self.matrix.shape[1]
-        self._coding = Coding(isa, op, small_code, nibbles=op.weight_bits == 4)
+        self._coding = Coding(isa, op, small_code, nibbles=op.weight_bits == 4 and not staging)
         stretch = taps
         if self.widest == lanes.PIXELS:
             centred = self.matrix.astype(np.int16) - op.weight_zero_point
@@ -77,10 +93,11 @@ class Convolution(MatrixProduct[core.Convolution]):
         self._parts = self._pack(1 if small_code else most)
         self._in_place = self.narrow and self.flat
         self._tiles: dict[int, list[Call]] = {}
-        self.scratch_bytes = self._panel_bytes(self.most_pixels)
+        self.scratch_bytes = 4 * self.staged_words + self._panel_bytes(self.most_pixels)
         # No other routines keep as much as the widest.
         widest = min(self.widest, self.most_pixels)
         self.stack_bytes = self.stack_for((Pixel(0, 0, range(self.taps)),) * widest)
+        self.stack_bytes = max(self.stack_bytes, STACK_BYTES if staging else 0)
 
     def _pack(self, most: int) -> list[_Part]:
         """Blocks that divide the channels evenly need only one routine."""
@@ -90,11 +107,18 @@ class Convolution(MatrixProduct[core.Convolution]):
         whole, rest = np.split(np.arange(count), [count - count % size])
         parts = []
         for within in (whole.reshape(-1, size), *[rest[None]] * (rest.size > 0)):
-            streams = [
-                np.append(header, self._coding.blocks(self.matrix, start + within))
-                for start in range(0, len(self.matrix), count)
-            ]
-            parts.append(_Part(int(within[0, 0]), len(within), within.shape[1], np.array(streams)))
+            layout = self._coding.layout(self.matrix.shape[1], within.shape[1])
+            runs = [(1, len(within))]
+            if self.staging:
+                runs = self.staging.blocks(len(within), 4 * layout.record)
+            for calls, blocks in runs:
+                run, within = np.split(within, [calls * blocks])
+                streams = [
+                    np.append(header, self._coding.blocks(self.matrix, start + run))
+                    for start in range(0, len(self.matrix), count)
+                ]
+                first, channels = int(run[0, 0]), run.shape[1]
+                parts.append(_Part(first, blocks, channels, np.array(streams), layout, calls))
         return parts
 
     def _panel_bytes(self, pixels: int) -> int:
@@ -104,7 +128,7 @@ class Convolution(MatrixProduct[core.Convolution]):
         return nbytes + -nbytes % 4
 
     def scratch_for(self, rows: int) -> int:
-        return self._panel_bytes(rows * self.step.output.shape[2])
+        return 4 * self.staged_words + self._panel_bytes(rows * self.step.output.shape[2])
 
     def overlap_offset(self, rows: int) -> int | None:
         return None if self._in_place else super().overlap_offset(rows)
@@ -119,7 +143,14 @@ class Convolution(MatrixProduct[core.Convolution]):
         if (count := len(pixels)) not in self._tiles:
             tile = partial(Tile, self.isa.machine, self._coding, self._shape, count)
             self._tiles[count] = [
-                Call(tile(part.blocks, part.channels).routine(), part.streams, output=part.first)
+                Call(
+                    tile(part.blocks, part.channels).routine(),
+                    part.streams,
+                    output=part.first,
+                    layout=part.layout,
+                    blocks=part.calls,
+                    channels=part.blocks * part.channels,
+                )
                 for part in self._parts
             ]
         return self._tiles[count]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
+from nnkiln.backend.kernels.nests.staging import Layout
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, Cursor, Machine
 from nnkiln.backend.kernels.scalar.requantizer import choose_requantizer
@@ -36,6 +37,11 @@ class Coding:
 
     def header(self) -> Array:
         return self.requantizer.constants[: self.shared].astype(np.uint32).ravel()
+
+    def layout(self, taps: int, channels: int) -> Layout:
+        """For blocks of so many channels, with a byte for each weight."""
+        words, ends = -(-taps * channels // 4), 1 if self.shared else 1 + self.requantizer.width
+        return Layout(len(self.header()), words + channels * ends, range(words), self._lift)
 
     def blocks(self, matrix: Array, channels: Array, bias_first: bool = False) -> Array:
         """`matrix` has a row for each channel, and `channels` a row for each block.

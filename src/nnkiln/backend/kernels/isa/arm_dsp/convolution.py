@@ -26,6 +26,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.weights import Weights, choose_weights
 from nnkiln.backend.kernels.nests.convolution import Pixels, extent
 from nnkiln.backend.kernels.nests.loops import tile_sizes
 from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
+from nnkiln.backend.kernels.nests.staging import STACK_BYTES, Layout, Staging, narrow_range
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.targets import Target
@@ -33,6 +34,8 @@ from nnkiln.targets import Target
 _MOST_COLUMNS = 63
 """A load can then move its pointer on by a whole line."""
 _DENSE_PAIRS = 3
+_SMALL_BLOCK, _LARGE_BLOCK = 1024, 5120
+"""Bytes of weights in scratch."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,42 @@ class Variant:
     """The most in a panel."""
     pairs: int = 1
     """Of channels, in a tile of one pixel."""
+    compact: bool = False
+    """Whether it unrolls little, and keeps 8 bytes a channel."""
+    shared: int | None = None
+    """If layers of all sizes share its routine, the periods in a round of the inner loop."""
+    nibbles: bool = False
+    """Whether the tile itself unpacks 4-bit weights."""
+    staging: Staging | None = None
+
+
+def _variants(step: core.Step, op: core.Convolution, target: Target) -> Iterator[Variant]:
+    narrow, lone = narrow_range(op), step.rows * step.output.shape[2] == 1
+    if lone:
+        quick, small = [Variant(1, pairs=_DENSE_PAIRS)], [Variant(1, compact=True, shared=1)]
+        small.append(Variant(1, pairs=_DENSE_PAIRS, compact=True, shared=4))
+    else:
+        quick = [Variant(pixels, tiles) for pixels in (4, 3) for tiles in (1, 4, _MOST_COLUMNS)]
+        small = [Variant(3, compact=True, shared=1), Variant(4, compact=True, shared=4)]
+        small.append(Variant(4, 4, compact=True))
+
+    if op.weight_bits == 8 or op.weight_zero_point:
+        yield from quick + small
+    if narrow and narrow.start >= -8 and narrow.stop <= 8 and not op.weight_zero_point:
+        yield from (replace(each, nibbles=True) for each in (quick[-1], small[0]))
+        yield Variant(1 if lone else 3, nibbles=True)
+    if narrow:
+        # Either many pixels share each small block, or the whole layer stays for the band.
+        blocks, whole = Staging(narrow, _SMALL_BLOCK), Staging(narrow, _LARGE_BLOCK)
+        yield from (replace(each, staging=blocks) for each in (*quick[1:3], *small))
+        if lone:
+            yield replace(quick[0], staging=blocks)
+        else:
+            yield Variant(4, _MOST_COLUMNS, compact=True, staging=blocks)
+            yield from (replace(each, staging=whole) for each in (quick[0], *small[:2]))
+    elif not lone and 0 < tuning_for(target).cached_bytes < 2 * op.weights[0].size + 24:
+        for tiles in (6, _MOST_COLUMNS):
+            yield Variant(4, tiles, staging=Staging(None, _SMALL_BLOCK))
 
 
 class Convolution(MatrixProduct[core.Convolution]):
@@ -54,37 +93,34 @@ class Convolution(MatrixProduct[core.Convolution]):
     @classmethod
     def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], Convolution]]:
         assert isinstance(step.op, core.Convolution)
-        make = partial(cls, step, target, weights=cache(partial(choose_weights, step.op)))
-        if step.rows * step.output.shape[2] == 1:
-            yield partial(make, False, Variant(1, pairs=_DENSE_PAIRS))
-            yield partial(make, True, Variant(1))
-            return
-        for pixels in (4, 3):
-            for tiles in (1, 4, _MOST_COLUMNS):
-                yield partial(make, False, Variant(pixels, tiles))
-        yield partial(make, True, Variant(3))
+        weights = cache(partial(choose_weights, step.op))
+        seen = set[object]()
 
-    def __init__(
-        self,
-        step: core.Step,
-        target: Target,
-        small_code: bool,
-        variant: Variant,
-        weights: Callable[[bool], Weights],
-    ) -> None:
-        super().__init__(step, target, small_code, variant.pixels, 0)
-        self._element, self._weights = element_of(self.op.dtype), weights(small_code)
-        self._tuning = Tuning.small() if small_code else tuning_for(target)
-        self._find_columns()
+        def make(variant: Variant) -> Convolution:
+            kernel = cls(step, target, variant, weights(variant.compact, variant.nibbles))
+            sized = replace(variant, pixels=kernel._shape.pixels, tiles=0)
+            if (key := (sized, kernel.scratch_bytes)) in seen:
+                raise Declined("another variant is the same")
+            seen.add(key)
+            return kernel
+
+        return (partial(make, variant) for variant in _variants(step, step.op, target))
+
+    def __init__(self, step: core.Step, target: Target, variant: Variant, weights: Weights) -> None:
+        super().__init__(step, target, variant.shared == 1, variant.pixels, 0)
+        self._variant, self._weights, self.staging = variant, weights, variant.staging
+        self._element = element_of(self.op.dtype)
+        self._tuning = Tuning() if self.small_code else tuning_for(target)
+        self._find_columns(variant)
         self._shape = self._choose_shape(variant)
         self._size_panel(variant.tiles)
         self._in_place = bool(self._shape.widens)
         if self._in_place:
             self.name = "arm-dsp dense"
         self.scratch_bytes = self.scratch_for(step.rows)
-        self.stack_bytes = most_stack(len(self._weights.header))
+        self.stack_bytes = max(most_stack(len(weights.header)), STACK_BYTES if self.staging else 0)
 
-    def _find_columns(self) -> None:
+    def _find_columns(self, variant: Variant) -> None:
         """Where windows share no input and meet no padding, all their taps make one column."""
         axis, nbytes = self.op.window.columns, self._element.nbytes
         self._stride, self._dilation = axis.stride, axis.dilation
@@ -95,7 +131,7 @@ class Convolution(MatrixProduct[core.Convolution]):
             depth, step = depth * self.taps, step * axis.stride
             self._stride = self._taps = 1
         self._column = Panel(self._element, self.pointers, depth, step * nbytes, self.op.padding)
-        self._column = replace(self._column, small_code=self.small_code)
+        self._column = replace(self._column, small_code=variant.compact)
         # Taps that read the same columns, a pixel apart, go together.
         self._tap_order = sorted(range(self._taps), key=lambda t: t * axis.dilation % self._stride)
 
@@ -104,6 +140,7 @@ class Convolution(MatrixProduct[core.Convolution]):
         lines += lines * self._taps % form.slots
         taps = tuple(4 * tap * self._dilation for tap in self._tap_order)
         base = self._tuning.shape(form, long=self._weights.long, lines=lines, taps=taps)
+        base = replace(base, round_periods=variant.shared)
         if variant.pixels == 1 and self.flat and self._element.nbytes == 1 and self.depth % 4 == 0:
             base = replace(base, widens=f"{self._element.sign}xtb16", line_step=2)
         shapes = (
@@ -111,10 +148,7 @@ class Convolution(MatrixProduct[core.Convolution]):
             for pixels in range(variant.pixels, 0, -1)
             for pairs in range(variant.pairs, 0, -1)
         )
-        shape = next(shape for shape in shapes if shape.fits)
-        if variant.pixels == 4 > shape.pixels:
-            raise Declined("its weights leave registers for fewer pixels")
-        return shape
+        return next(shape for shape in shapes if shape.fits)
 
     def _columns(self, pixels: int) -> int:
         return (pixels - 1) * self._stride + (self._taps - 1) * self._dilation + 1
@@ -132,7 +166,7 @@ class Convolution(MatrixProduct[core.Convolution]):
         panels = -(-pixels // (each * fitting))
         self.widest = each * (fitting if self.flat else -(-pixels // (each * panels)))
         if not self.flat:
-            whole = min(tiles * each // pixels, _MOST_COLUMNS // self._columns(pixels), rows)
+            whole = min(tiles // -(-pixels // each), _MOST_COLUMNS // self._columns(pixels), rows)
             self.most_rows = max(whole, 1)
 
     def tile_sizes(self, pixels: int) -> list[int]:
@@ -145,12 +179,12 @@ class Convolution(MatrixProduct[core.Convolution]):
 
     def scratch_for(self, rows: int) -> int:
         if self._in_place:
-            return 0
-        if self.flat:
+            columns = 0
+        elif self.flat:
             columns = min(rows * self.width, self.widest)
         else:
             columns = min(rows, self.most_rows or 1) * self._columns(min(self.width, self.widest))
-        return 4 * self._shape.lines * columns
+        return 4 * (self.staged_words + self._shape.lines * columns)
 
     def overlap_offset(self, rows: int) -> int | None:
         return None if self._in_place else super().overlap_offset(rows)
@@ -187,8 +221,7 @@ class Convolution(MatrixProduct[core.Convolution]):
             along = Sweep(tiles, size * shape.pixel_step, size * stride)
             # What runs seldom is not worth unrolling.
             hot = 4 * tiles * size >= min(self.widest, self.most_pixels, self._row_pixels)
-            sized = replace(shape if hot else self._tuning.cold(shape), pixels=size)
-            for call in self._channel_calls(sized, (*sweeps, along)):
+            for call in self._channel_calls(replace(shape, pixels=size), (*sweeps, along), hot):
                 output = call.output + first * self.output_stride
                 calls.append(replace(call, panel=first * shape.pixel_step // 4, output=output))
             first += tiles * size
@@ -198,16 +231,13 @@ class Convolution(MatrixProduct[core.Convolution]):
     def _row_pixels(self) -> int:
         return self.most_pixels if self.flat or self.width == 1 else self.width
 
-    def _channel_calls(self, shape: Shape, sweeps: tuple[Sweep, ...]) -> Iterator[Call]:
+    def _channel_calls(self, shape: Shape, sweeps: tuple[Sweep, ...], hot: bool) -> Iterator[Call]:
         """Whole blocks of channels, then the rest a pair at a time."""
         weights, count = self._weights, len(self.matrix) // self.op.groups
         whole = count - count % (2 * shape.pairs) if shape.pairs > 1 else count
-        rest = replace(self._tuning.cold(shape), pairs=1)
-        for part, first, stop in ((shape, 0, whole), (rest, whole, count)):
-            if first == stop:
-                continue
+        for pairs, first, stop in ((shape.pairs, 0, whole), (1, whole, count)):
             tile = Tile(
-                part,
+                replace(shape, pairs=pairs),
                 stop - first,
                 self._element,
                 self.output_stride * self._element.nbytes,
@@ -215,13 +245,36 @@ class Convolution(MatrixProduct[core.Convolution]):
                 weights.uniform,
                 sweeps,
                 tabled=self.step.table is not None,
-                shared=self.small_code,
+                shared=bool(self._variant.shared),
+                staged=bool(self.staging),
                 cached=self._tuning.cached_bytes,
             )
-            routine, sizes = tile_routine(tile)
-            pairs = range(first // 2, (stop + 1) // 2)
-            streams = weights.streams(self.matrix, self._order, pairs, part.pairs, sizes)
-            yield Call(routine, streams, output=first, streamed=tile.rereads)
+            unrolls = hot and pairs == shape.pairs and not self._variant.compact
+            unrolled = self._tuning.unrolled(tile.shape, tile.epilogue_instructions, unrolls)
+            if first < stop:
+                yield from self._block_calls(replace(tile, shape=unrolled), first)
+
+    def _block_calls(self, tile: Tile, first: int) -> Iterator[Call]:
+        """Staged weights come a block at a time. An odd last channel has a block of its own."""
+        together, stop = tile.shape.pairs, first + tile.channels
+        runs = [(1, tile.blocks)]
+        if self.staging and tile.blocks * tile.record_bytes > self.staging.block_bytes:
+            odd = tile.channels % 2
+            runs = self.staging.blocks(tile.blocks - odd, tile.record_bytes) + [(1, 1)] * odd
+        for blocks, records in runs:
+            channels = min(2 * together * records, stop - first)
+            routine, sizes = tile_routine(replace(tile, channels=channels))
+            pairs = range(first // 2, first // 2 + blocks * records * together)
+            streams = self._weights.streams(self.matrix, self._order, pairs, together, sizes)
+            start = tile.bias_bytes // 4
+            layout = Layout(
+                len(sizes) + len(self._weights.header),
+                tile.record_bytes // 4,
+                range(start, start + tile.shape.weight_bytes // 4),
+                mixed=tile.shape.format.mixes,
+            )
+            yield Call(routine, streams, 0, first, tile.rereads, layout, blocks, channels)
+            first += blocks * channels
 
     def _order(self) -> list[int]:
         """For each half of each slot, the column of the matrix that it holds, or -1."""

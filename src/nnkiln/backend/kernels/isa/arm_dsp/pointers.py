@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.thumb import Thumb
@@ -67,30 +68,51 @@ class Pointer:
             self.seek(address)
         self.asm.access(mnemonic, value, self.register, address - self.position)
 
+    def leave(self, mnemonic: str, value: Register, step: int) -> None:
+        """Store where it points, and move on."""
+        self.asm.stream(mnemonic, value, self.register, step)
+        self.position += step
+        if self.home:
+            self.home.put(self.register)
+
 
 @contextmanager
 def stepping(
-    count: int, counter: Cell, spare: Register, steps: Mapping[Pointer, int], preset: bool = False
-) -> Iterator[None]:
+    count: int,
+    counter: Cell,
+    spare: Register,
+    steps: Mapping[Pointer, int],
+    until: Pointer | None = None,
+    preset: bool = False,
+) -> Iterator[Callable[[], object]]:
     """A loop whose body is written for its first round, and whose pointers move on by `steps`.
 
-    `spare` is overwritten before and after each round. With `preset`, the counter is already set.
+    `spare` is overwritten before and after each round. The body may call what this gives, to load
+    it early. With `until`, the counter holds where that pointer ends, and so needs no store. With
+    `preset`, it already holds the count.
     """
     asm = counter.asm
     if count == 1 and not preset:
-        yield
+        yield lambda: None
         return
-    if not preset:
+    if until:
+        asm.offset(counter.register or spare, count * steps[until], until.register)
+    elif not preset:
         asm.set(counter.register or spare, count)
+    if not preset:
         counter.put(counter.register or spare)
     starts = {pointer: pointer.position for pointer in steps}
+    fetch = cache(partial(counter.fetch, spare))
     with asm.loop(count) as top:
-        yield
-        left = counter.fetch(spare)
+        yield fetch
+        left = fetch()
         for pointer, step in steps.items():
             pointer.seek(starts[pointer] + step)
-        asm.subs(left, 1)
-        counter.put(left)
+        if until:
+            asm.cmp(until.register, left)
+        else:
+            asm.subs(left, 1)
+            counter.put(left)
         asm.bne(top)
     for pointer, step in steps.items():
         pointer.position = starts[pointer] + count * step

@@ -45,6 +45,8 @@ class Shape:
     """Whether a word that a neighbouring pixel read at the last tap stays in its register."""
     most_instructions: int = 0
     """What bounds the unrolling."""
+    round_periods: int | None = None
+    """If given, what a round of the loop has, so that layers of all depths have the same code."""
 
     @property
     def slots(self) -> int:
@@ -163,8 +165,10 @@ class Products:
     def _unrolling(self) -> tuple[int, int, int]:
         """For the periods between the first and a peeled last: a round's, the rounds, the rest."""
         between = self._periods - 1 - self._peeled
+        if copies := self.shape.round_periods:
+            return copies, *divmod(between, copies)
         most = max(self.shape.most_instructions // len(self._period) - 1 - self._peeled, 1)
-        if between <= most and self.shape.most_instructions:
+        if between <= most:
             return 0, 0, between
         shapes = [(copies, *divmod(between, copies)) for copies in range(1, most + 1)]
         return min((s for s in shapes if s[0] + s[2] <= most), key=lambda s: (s[1], s[0] + s[2]))
@@ -180,10 +184,8 @@ class Products:
 
     @property
     def span(self) -> int:
-        """How far the weights' pointer has gone at the test that ends the loop."""
-        period = 1 + (self.rounds - 1) * self._copies
-        moved = self._period.index(self._movers[self.weights]) < self._test_place
-        return (period + moved) * self._steps[self.weights]
+        """How far the weights' pointer goes from the loop's first test to its last."""
+        return (self.rounds - 1) * self._copies * self._steps[self.weights]
 
     @property
     def _test_place(self) -> int:
@@ -199,10 +201,13 @@ class Products:
     def set_limit(self, limit: Cell, span: Cell | None = None) -> None:
         """Before `emit`, if there are `rounds`. With `span`, they are counted at run time."""
         end = limit.register or self.work[0]
+        moved = self._period.index(self._movers[self.weights]) < self._test_place
+        first = (1 + moved) * self._steps[self.weights]
         if span:
             self.asm.add(end, self.weights.register, span.fetch(end))
+            self.asm.offset(end, first)
         else:
-            self.asm.offset(end, self.span, self.weights.register)
+            self.asm.offset(end, first + self.span, self.weights.register)
         limit.put(end)
 
     def emit(self, limit: Cell, biases: int | None) -> None:

@@ -29,8 +29,9 @@ _MEANINGS: dict[str, Callable[..., Array]] = {
     "mov": lambda value: np.asarray(value),
     "add": lambda a, b: a + b,
     "add_sign": lambda a: a + (a >> 31),
+    "add_bias": lambda a, word: a + (word >> 8),
     "asr": lambda a, shift: a >> shift,
-    "lsl": lambda a, shift: a << shift,
+    "lsl": lambda a, shift: a << (shift & 255),
     "smmla": lambda a, b, addend: addend + ((a * b) >> 32),
     "smmlar": lambda a, b, addend: addend + ((a * b + _HALF) >> 32),
     "smmlsr": lambda a, b, addend: addend + ((_HALF - a * b) >> 32),
@@ -93,11 +94,14 @@ def emit_program(
         if mnemonic == "mov":
             asm.set(str(names[operands[0]]), int(last))
             continue
-        for value in values:
+        # What prepares a constant runs once for the channel.
+        for value in values if operands[0] == "x" else values[:1]:
             if mnemonic in ("ssat", "usat"):
                 asm.emit(mnemonic, value, operands[1], value, *[f"asr #{last}"] * bool(last))
             elif mnemonic == "add_sign":
                 asm.add(value, value, value, "asr #31")
+            elif mnemonic == "add_bias":
+                asm.add(value, value, names[last], "asr #8")
             elif mnemonic == "add":
                 asm.offset(value, int(last))
             else:
@@ -110,6 +114,11 @@ class Code:
 
     program: tuple[Instruction, ...]
     names: tuple[str, ...]
+
+    @property
+    def adds_bias(self) -> bool:
+        """Whether sums start from zero."""
+        return "bias" in self.names
 
     def emit(self, asm: Thumb, values: Sequence[Register], constants: Sequence[Register]) -> None:
         emit_program(asm, self.program, values, constants)
@@ -172,11 +181,14 @@ def prove_requantizer(
     gain: int = 1,
     shared: bool = False,
     long: bool = False,
+    bias: Array | None = None,
 ) -> Requantizer | None:
     """Find the shortest requantizer that is right for accumulators from `low` to `high`.
 
     `gain` is a power of two. With `shared`, the instructions must not depend on the scales, so
     that layers can share them. With `long`, a wide requantization's accumulators have two words.
+    Given each channel's `bias`, it first tries one that adds that itself, whose constants and bias
+    together take 8 bytes. That costs about two more instructions an output.
     """
     wide = requantization.rounding is Rounding.WIDE
     if not wide:
@@ -188,12 +200,32 @@ def prove_requantizer(
     witnesses = staircase.witnesses()
     expected = requantization.apply(witnesses)
     candidates = _wide_candidates(staircase, gain) if wide else _candidates(staircase, gain, shared)
+    if bias is not None and requantization.rounding is Rounding.TWICE:
+        candidates = _with_bias(list(candidates), bias, gain)
     # No instruction makes its result fall as the accumulator rises, unless it overflows.
     for candidate in candidates:
         results = candidate.run(witnesses, gain, long)
         if results is not None and np.array_equal(results, expected):
             return candidate
     return None
+
+
+def _with_bias(candidates: list[Requantizer], bias: Array, gain: int) -> Iterator[Requantizer]:
+    """The divisor is a power of two, so its exponent can go in a byte below the bias."""
+    for plain in (each for each in candidates if each.names == ("scale", "divisor")):
+        scales, divisors = plain.constants.T
+        at = next(n for n, (mnemonic, _) in enumerate(plain.program) if mnemonic == "smmlar")
+        program = (
+            *plain.program[:at],
+            ("add_bias", ("x", "x", "c1")),
+            plain.program[at],
+            ("mov", ("c0", -1)),
+            ("lsl", ("c1", "c0", "c1")),
+            *plain.program[at + 1 :],
+        )
+        words = 256 * bias + np.frexp(-divisors)[1] - 1
+        yield Requantizer(program, np.stack([scales, words], 1), -gain * bias, ("scale", "bias"))
+    yield from candidates
 
 
 def _wide_candidates(staircase: Staircase, gain: int) -> Iterator[Requantizer]:

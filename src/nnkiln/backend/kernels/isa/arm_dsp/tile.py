@@ -6,6 +6,7 @@ they are still in the cache, and are read from flash once.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import lru_cache
@@ -48,6 +49,8 @@ class Tile:
     """Whether it also takes a pointer to the middle of an output table."""
     shared: bool = False
     """Whether the header starts with its sizes, so that layers of all sizes share the routine."""
+    staged: bool = False
+    """Whether its weights are in RAM."""
     cached: int = 0
     """The longest record that stays in the cache of constants."""
 
@@ -57,7 +60,7 @@ class Tile:
 
     @property
     def bias_bytes(self) -> int:
-        return 8 * self.shape.pairs * (1 + self.shape.long)
+        return 0 if self.lanes[0].adds_bias else 8 * self.shape.pairs * (1 + self.shape.long)
 
     @property
     def record_bytes(self) -> int:
@@ -65,9 +68,16 @@ class Tile:
         return self.bias_bytes + self.shape.weight_bytes + 4 * self.shape.pairs * constants
 
     @property
+    def epilogue_instructions(self) -> int:
+        """About: all in the loop over tiles but the products."""
+        lanes = (self.shape.pixels * (len(e.program) + 1 + self.tabled) + 4 for e in self.lanes)
+        return self.shape.pairs * (sum(lanes) + 2) + 8
+
+    @property
     def rereads(self) -> bool:
         """Whether each tile of the panel must fetch its weights from flash again."""
-        return self.record_bytes > self.cached or all(each.count == 1 for each in self.sweeps)
+        alone = all(each.count == 1 for each in self.sweeps)
+        return not self.staged and (alone or self.record_bytes > self.cached)
 
 
 def most_stack(header: int) -> int:
@@ -125,25 +135,27 @@ class _Writer:
         spare, block_bytes = self.work[1], 2 * shape.pairs * tile.element.nbytes
         with ExitStack() as loops:
             steps = {self.output: block_bytes, self.panel: 0, self.weights: tile.record_bytes}
-            loops.enter_context(stepping(tile.blocks, self.blocks_left, spare, steps, tile.shared))
+            blocks = stepping(tile.blocks, self.blocks_left, spare, steps, preset=tile.shared)
+            fetch_counter = loops.enter_context(blocks)
             for sweep, counter in zip(self.sweeps, self.counters, strict=True):
                 steps = {self.output: sweep.output_step, self.panel: sweep.panel_step}
                 steps[self.weights] = 0
-                loops.enter_context(stepping(sweep.count, counter, spare, steps))
+                tiles = stepping(sweep.count, counter, spare, steps, until=self.panel)
+                fetch_counter = loops.enter_context(tiles)
             if products.rounds:
                 products.set_limit(self.limit, self.header.get("span"))
             if shape.format.centres:
                 self.header["centring"].fetch(products.temporaries[-1])
-            products.emit(self.limit, first)
+            products.emit(self.limit, first if tile.bias_bytes else None)
             self._requantize(first + tile.bias_bytes + shape.weight_bytes)
-            self._store()
+            self._store(fetch_counter, steps[self.output])
             if tile.shared:
                 Cell(self.asm, self.panel.register).put(self.start.fetch(self.panel.register))
                 self.panel.position = 0
 
-        tiles = "".join(f"{sweep.count} x " for sweep in self.sweeps)
+        counts = "".join(f"{sweep.count} x " for sweep in self.sweeps)
         size = "" if tile.shared else f", {2 * shape.slots} inputs and {tile.channels} channels"
-        about = f"{2 * shape.pairs} channels at a time: {tiles}{shape.pixels} pixels{size}"
+        about = f"{2 * shape.pairs} channels at a time: {counts}{shape.pixels} pixels{size}"
         return self.asm.finish("tile", f"Multiply the panel by {about}. {shape.format.about}")
 
     def _enter(self) -> int:
@@ -187,7 +199,7 @@ class _Writer:
                 if not tile.shape.long:
                     lane.emit(asm, values, constants)
 
-    def _store(self) -> None:
+    def _store(self, fetch_counter: Callable[[], object], step: int) -> None:
         asm, tile, output = self.asm, self.tile, self.output
         sums = self.products.sums[: None if tile.shared else tile.channels]
         if tile.tabled:
@@ -196,24 +208,26 @@ class _Writer:
                 asm.ldrb(value, f"[{table}, {value}]")
         assert output.home
         output.home.fetch(output.register)
+        fetch_counter()
         if tile.shared and tile.shape.pixels > 1:
             self.header["stride"].fetch(asm.alias("stride", self.work[2]))
-        for channel, values in enumerate(sums):
+        for channel in range(1, len(sums)):
             with ExitStack() as unless:
-                if channel and tile.channels % 2 and (tile.shared or tile.blocks > 1):
+                if tile.channels % 2 and (tile.shared or tile.blocks > 1):
                     asm.comment("The last pair has only one channel.")
-                    asm.cmp(self.blocks_left.fetch(self.work[1]), 1)
+                    asm.cmp(self.blocks_left.fetch(self.work[3]), 1)
                     unless.enter_context(asm.skipped_if("eq"))
-                self._store_channel(values, channel * tile.element.nbytes)
+                output.access(tile.element.store, sums[channel][0], channel * tile.element.nbytes)
+                self._store_others(sums[channel], channel * tile.element.nbytes)
+        self._store_others(sums[0], 0)
+        output.leave(tile.element.store, sums[0][0], step)
 
-    def _store_channel(self, values: list[Register], address: int) -> None:
-        asm, tile, write = self.asm, self.tile, self.tile.element.store
-        if not tile.shared:
-            for pixel, value in enumerate(values):
-                self.output.access(write, value, address + pixel * tile.pixel_stride)
-            return
-        self.output.access(write, values[0], address)
-        place = self.output.register
-        for value in values[1:]:
-            asm.add(asm.alias("place", self.work[3]), place, "stride")
-            asm.access(write, value, place := "place", address)
+    def _store_others(self, values: list[Register], address: int) -> None:
+        """A channel's results, but for the first pixel's."""
+        asm, tile, place = self.asm, self.tile, self.output.register
+        for pixel, value in enumerate(values[1:], 1):
+            if tile.shared:
+                asm.add(asm.alias("place", self.work[3]), place, "stride")
+                asm.access(tile.element.store, value, place := "place", address)
+            else:
+                self.output.access(tile.element.store, value, address + pixel * tile.pixel_stride)

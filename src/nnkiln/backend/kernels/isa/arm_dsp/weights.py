@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Weights:
     """A stream has a header, then a record for each block of channels.
 
     A record has their biases, their weights slot by slot, and their requantizers' constants.
-    Constants that all channels share end the header instead.
+    Constants that all channels share end the header instead. A requantizer may hold the bias.
     """
 
     op: core.Convolution
@@ -73,9 +73,11 @@ class Weights:
         `order` picks a column of the matrix for each half of each slot, or -1 for none. All of a
         layer's variants have the same, so they share what is packed.
         """
-        if (pairs, together, sizes) not in self._packed:
+        if not self._packed:
             idle = np.pad(matrix, ((0, 0), (0, 1)), constant_values=self.op.weight_zero_point)
-            words = self.format.pack(*idle[:, order()][self.pairs.T])
+            self._packed["words"] = self.format.pack(*idle[:, order()][self.pairs.T])
+        if (pairs, together, sizes) not in self._packed:
+            words = self._packed["words"]
             self._packed[pairs, together, sizes] = self._lay_out(words, pairs, together, sizes)
         return self._packed[pairs, together, sizes]
 
@@ -86,7 +88,8 @@ class Weights:
             chosen = rows.reshape(groups, -1, rows.shape[1])[:, pairs.start : pairs.stop]
             return chosen.reshape(groups, len(pairs) // together, together, -1)
 
-        parts = [blocks(self._biases), blocks(words).swapaxes(2, 3)]
+        parts = [] if self.lanes[0].code.adds_bias else [blocks(self._biases)]
+        parts.append(blocks(words).swapaxes(2, 3))
         if not self.uniform:
             parts.append(blocks(self._constants.astype(np.uint32)))
         records = np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], 2)
@@ -94,26 +97,29 @@ class Weights:
         return np.hstack([header, records.reshape(groups, -1)])
 
 
-def choose_weights(op: core.Convolution, shared: bool) -> Weights:
-    """The fastest format that is exact. With `shared`, layers can share their instructions."""
+def choose_weights(op: core.Convolution, compact: bool, nibbles: bool = False) -> Weights:
+    """The fastest format that is exact.
+
+    If `compact`, a channel's constants are few, and layers can share their instructions.
+    """
     count = len(op.weights) // op.groups
     # With an odd count, the last channel stands in for the one that is missing.
     within = np.minimum(np.arange(count + count % 2), count - 1)
     pairs = (np.arange(op.groups)[:, None] * count + within).reshape(-1, 2)
     formats: list[WeightFormat] = [CentredBytes() if op.weight_zero_point else Bytes()]
-    if op.weight_bits == 4:
-        if op.weight_zero_point:
-            raise Declined("its 4-bit weights have a zero point")
+    if nibbles:
         formats = [Nibbles()]
-    elif op.plain and Mixed().holds(*op.weights[pairs.T]):
+    elif op.dtype == np.int8 and not op.weight_zero_point and Mixed().holds(*op.weights[pairs.T]):
         formats.insert(0, Mixed())
 
     ranges = op.accumulator_range()
     for form, long in (*((form, False) for form in formats), (formats[-1], True)):
-        odd = prove_channels(op, ranges, pairs[:, 1], form.gains[1], shared, long)
-        even = odd and prove_channels(op, ranges, pairs[:, 0], form.gains[0], shared, long)
-        if even and odd:
-            return Weights(op, form, pairs, (even, odd), long)
+        for with_bias in (True, False) if compact else (False,):
+            prove = partial(prove_channels, op, ranges, shared=compact, long=long, bias=with_bias)
+            odd = prove(pairs[:, 1], form.gains[1])
+            even = odd and prove(pairs[:, 0], form.gains[0])
+            if even and odd and even.code.adds_bias == odd.code.adds_bias:
+                return Weights(op, form, pairs, (even, odd), long)
     raise Declined("its scale is so large that accumulators overflow when they are rescaled")
 
 
@@ -124,10 +130,12 @@ def prove_channels(
     gain: int,
     shared: bool = False,
     long: bool = False,
+    bias: bool = False,
 ) -> Requantizer | None:
     low, high = (end[channels] for end in ranges)
     if op.requantization.per_channel:
         requantization = op.requantization.select(channels.tolist())
-        return prove_requantizer(requantization, low, high, gain, shared, long)
+        biases = op.folded_bias[channels] if bias else None
+        return prove_requantizer(requantization, low, high, gain, shared, long, biases)
     low, high = low.min(keepdims=True), high.max(keepdims=True)
     return prove_requantizer(op.requantization, low, high, gain, shared, long)

@@ -39,6 +39,8 @@ _DOUBLED_G = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.int16)
 _GAIN = 4
 _BLOCK_BYTES = 64
 """A word for each of its 16 positions, column by column."""
+_POSITION_INSTRUCTIONS = 16
+"""In the loop over positions, besides the products."""
 _LEAST_CHANNELS = 8
 """With fewer, the transforms cost more than they save."""
 
@@ -107,8 +109,7 @@ class Winograd(MatrixProduct[core.Convolution]):
         blocks = -(-count // 2)
         sizes = {"line_step": _BLOCK_BYTES * blocks, "pixel_step": _BLOCK_BYTES}
         shape = self._tuning.shape(Halfwords(), blocks, lines=self.depth // 2, **sizes)
-        if 4 * rows * count < self.width:
-            shape = self._tuning.cold(shape)
+        shape = self._tuning.unrolled(shape, _POSITION_INSTRUCTIONS, hot=4 * count >= self.width)
         strides = self.step.output.strides[1], self.output_stride
         tabled = self.step.table is not None
         tile = _Tile(
@@ -222,10 +223,12 @@ def _tile_routine(tile: _Tile) -> Routine:
     end_bytes = 4 + 4 * len(tile.code.names)
     products.start_at(0)
     with stepping(tile.channels // 2, pairs_left, spare, {panel: 0, weights: ends + 2 * end_bytes}):
-        with stepping(16, positions_left, spare, {panel: 4, weights: shape.weight_bytes}):
+        steps = {panel: 4, weights: shape.weight_bytes}
+        with stepping(16, positions_left, spare, steps, until=panel) as fetch_counter:
             if products.rounds:
                 products.set_limit(limit)
             products.emit(limit, None)
+            fetch_counter()
             for index, total in enumerate(sums):
                 panel.access("str", total, first_sum + _BLOCK_BYTES * index)
 
