@@ -85,7 +85,7 @@ class MatrixProduct(TiledConvolution[Op]):
         im2col, calls = self.plan(pixels)
         return max(each.stack_bytes for each in (im2col, *(c.routine for c in calls)) if each)
 
-    def _streams(self, pixels: Pixels) -> list[list[Call]]:
+    def _by_weights(self, pixels: Pixels) -> list[list[Call]]:
         """The calls, by the weights that they share."""
         found: dict[int, list[Call]] = {}
         for call in self.plan(pixels)[1]:
@@ -98,7 +98,7 @@ class MatrixProduct(TiledConvolution[Op]):
         if not self.staging:
             return []
         first = self.stretches(min(self.step.rows, self.most_rows or self.step.rows))[0]
-        return [calls[0] for calls in self._streams(first.pixels)]
+        return [calls[0] for calls in self._by_weights(first.pixels)]
 
     @cached_property
     def _stays(self) -> bool:
@@ -154,7 +154,7 @@ class MatrixProduct(TiledConvolution[Op]):
         lines = [f"{im2col.add_to(unit)}({site.source}, {panel});"] if im2col else []
         if transform := self.transform(pixels):
             lines.append(f"{transform.add_to(unit)}({panel});")
-        for index, calls in enumerate(self._streams(pixels)):
+        for index, calls in enumerate(self._by_weights(pixels)):
             first, body = calls[0], []
             if not self.staging:
                 stream = site.group, first.weights.shape[1]

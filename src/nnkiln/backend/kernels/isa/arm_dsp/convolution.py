@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -168,6 +169,10 @@ class Convolution(MatrixProduct[core.Convolution]):
         if not self.flat:
             whole = min(tiles // -(-pixels // each), _MOST_COLUMNS // self._columns(pixels), rows)
             self.most_rows = max(whole, 1)
+        elif not (self.most_rows or self.staging):
+            # A taller band than fills a panel, and ends with a whole tile, saves nothing.
+            even = each // math.gcd(each, self.width)
+            self.most_rows = even * max(self.widest // (even * self.width), 1)
 
     def tile_sizes(self, pixels: int) -> list[int]:
         sizes = tile_sizes(pixels, self.widest)
