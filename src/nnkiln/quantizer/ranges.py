@@ -21,7 +21,7 @@ _INT16_HEADROOM = 2
 """One bit of the sixteen is kept for values beyond any in the samples."""
 _LEAST_SCALE = 1e-12
 _MOST = 1e37
-_LEAST_MASK, _MASK_GAP = 50, 8
+_LEAST_MASK, _MASK_GAP = 50, 3
 """A mask's values are at least this far below 0, and this many times as far as any other."""
 
 
