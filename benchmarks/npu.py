@@ -6,7 +6,11 @@ import nnkiln
 from benchmarks.tables import models_folder, print_table
 from tests.support.npus import vela
 
-PAIRS = (("cortex-m55", "ethos-u55-128"), ("cortex-m33", "ethos-u65-256"))
+PAIRS = (
+    ("cortex-m55", "ethos-u55-128"),
+    ("cortex-m33", "ethos-u65-256"),
+    ("cortex-m85", "ethos-u85-256"),
+)
 MODELS = (
     "ad01_int8",
     "kws_dscnn_int8",

@@ -30,6 +30,8 @@ class NpuDraws(Draws):
         if name == "LOGISTIC":
             return self.builder.logistic(x)
         fixed = {"scale": 1 / 128, "zero_point": 0} if name == "TANH" else {}
+        if name == "RELU6":  # TFLite Micro's does not rescale.
+            fixed = {"scale": x.scale, "zero_point": x.zero_point}
         return self.builder.function(name, x, parameter=0.2 * (name == "LEAKY_RELU"), **fixed)
 
     def pair(self, x):

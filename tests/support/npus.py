@@ -14,11 +14,16 @@ from tests.support.editing import pack, unpack
 
 MICROCODE = b"nMCd" + bytes(range(60))
 STAMP = "Converted with eIQ neutron-converter 1.2.0+0Xabc for NXP MCX N94x MCU target."
+SYSTEMS = {
+    "u55": "Ethos_U55_High_End_Embedded",
+    "u65": "Ethos_U65_High_End",
+    "u85": "Ethos_U85_SYS_DRAM_Mid",
+}
 
 
 def vela(model_bytes, npu, *arguments):
     """Run Vela as a user would. Give the file, and the bytes of RAM that Vela says it needs."""
-    system = "Ethos_U55_High_End_Embedded" if "u55" in npu else "Ethos_U65_High_End"
+    system = SYSTEMS[npu.split("-")[1]]
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "m.tflite").write_bytes(model_bytes)
         command = [sys.executable, "-m", "ethosu.vela", "m.tflite", "--output-dir", "."]

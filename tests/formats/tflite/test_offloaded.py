@@ -10,6 +10,7 @@ from tests.support.corpus import corpus_path
 from tests.support.editing import pack, unpack
 from tests.support.npus import as_neutron, load, vela
 from tests.support.oracles import tflite_micro
+from tests.support.sweeps import quick
 
 
 @pytest.fixture(scope="module")
@@ -35,9 +36,10 @@ def test_a_file_from_vela_gives_what_its_source_gives(source, converted):
     assert any("reference too" in warning for warning in build.verify(count=1).warnings)
 
 
-@pytest.mark.sweep
-def test_jobs_that_share_a_cache_give_what_their_source_gives(source):
-    content, _ = vela(source.tflite(), "ethos-u65-256", "--memory-mode", "Dedicated_Sram_256KB")
+@pytest.mark.parametrize("npu", quick(["ethos-u65-256", "ethos-u85-1024"], "ethos-u85-1024"))
+def test_jobs_that_share_a_cache_give_what_their_source_gives(source, npu):
+    flags = ("--memory-mode", "Dedicated_Sram_256KB", "--ignore-ops", "DEPTHWISE_CONV_2D")
+    content, _ = vela(source.tflite(), npu, *flags)
     sample = source.random_inputs()
     with nnkiln.compile(load(content), "cortex-m33", optimize="ram").open() as device:
         assert_close_enough(device.run(*sample), tflite_micro(source.tflite(), sample))

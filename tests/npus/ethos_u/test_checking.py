@@ -17,7 +17,8 @@ from tests.support.oracles import tflite_micro
 from tests.support.sweeps import quick
 
 U55 = "ethos-u55-128"
-NPUS = (U55, "ethos-u65-256", "ethos-u55-32", "ethos-u65-512")
+NPUS = (U55, "ethos-u65-256", "ethos-u55-32", "ethos-u65-512", "ethos-u85-128", "ethos-u85-512")
+NPUS += ("ethos-u85-256", "ethos-u85-2048")
 
 
 def left_behind(model_bytes, npu=U55, inputs=None):

@@ -5,115 +5,116 @@ This is inferred from what Vela emits, and held against TFLite Micro. It has not
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from nnkiln.ir import Array
-from nnkiln.npus.ethos_u.stream.operations import ELEMENTWISE, Operation, element_type, stored_value
+from nnkiln.npus.ethos_u.scaling import Scale, rounding_of, scale_of
+from nnkiln.npus.ethos_u.stream.memory import signed
+from nnkiln.npus.ethos_u.stream.operations import Operation
 from nnkiln.npus.ethos_u.stream.payload import Command
 
-_TWICE, _TRUNCATE, _NATURAL = range(3)
-_MAX_POOL, _AVERAGE_POOL, _CHANNEL_SUM = range(3)
-_REPEAT, _INSERT_ZEROS = 1, 2
-_FIRST_TABLE = 16
-_TABLE_AREA, _TABLE_SLOT = 2048, 256
-_FORCED_TYPES: dict[int, np.dtype[Any]] = {2: np.dtype("u1"), 3: np.dtype("i1"), 5: np.dtype("<i2")}
+_INSERT_ZEROS = 2
 _LOWEST = -(2**40)
+_FRACTION_BITS = 16
+"""A resize and an arg-max leave their result this far up, for the output's scale to bring down."""
+
+_PLAIN: dict[str, Callable[..., Array]] = {
+    "MIN": np.minimum,
+    "MAX": np.maximum,
+    "CLZ": lambda a: 32 - np.frexp(a & 2**32 - 1)[1].astype(np.int64),
+    "SHL": lambda a, b: a << (b & 31),
+    "LSR": lambda a, b: (a & 2**32 - 1) >> (b & 31),
+    "DIV": lambda a, b: np.sign(a) * np.sign(b) * (abs(a) // np.maximum(abs(b), 1)),
+    "EQ": lambda a, b: np.where(a == b, -1, 0),
+    "NE": lambda a, b: np.where(a != b, -1, 0),
+    "GE": lambda a, b: np.where(a >= b, -1, 0),
+    "GT": lambda a, b: np.where(a > b, -1, 0),
+    "AND": np.bitwise_and,
+    "OR": np.bitwise_or,
+    "XOR": np.bitwise_xor,
+    "NOT": np.invert,
+    "AND_NOT": lambda a, b: a & ~b,
+}
+"""The elementwise modes that scale nothing."""
 
 
-def convolve(operation: Operation, image: Array, weights: Array, records: Array) -> Array:
+def convolve(operation: Operation, image: Array, weights: Array) -> Array:
     """Sums stay below 2**53, so doubles hold them exactly, and are faster."""
-    combine = np.matmul if operation.command.name == "CONV" else np.multiply
+    combine = np.multiply if operation.mode == "DEPTHWISE" else np.matmul
     taps = _taps(operation, image.astype(np.float64), 0)
     products = map(combine, taps, weights.reshape(-1, *weights.shape[2:]))
-    bias, multipliers, shifts = records
-    sums = reduce(np.add, products).astype(np.int64) + bias
-    if operation.command.bits("OFM_PRECISION", 8):
-        return _scale_output(operation.command, sums)
-    return _scale(operation.command, sums, multipliers, shifts)
+    return np.asarray(reduce(np.add, products), np.int64)
 
 
-def pool(operation: Operation, image: Array) -> Array:
-    command = operation.command
-    if command.parameter == _MAX_POOL:
-        return reduce(np.maximum, _taps(operation, image, _LOWEST))
+def pool(operation: Operation, image: Array) -> tuple[Array, bool]:
+    """Give its results, and whether they are still to be scaled."""
+    command, mode, window = operation.command, operation.mode, operation.window
+    u85 = command.hardware.u85
+    if mode in ("MAX", "MIN"):
+        fill = _LOWEST if mode == "MAX" else -_LOWEST
+        return reduce(_PLAIN[mode], _taps(operation, image, fill)), u85
+    if mode.startswith("ARGMAX"):
+        return np.argmax([*_taps(operation, image, _LOWEST)], 0) << _FRACTION_BITS, True
     sums = reduce(np.add, _taps(operation, image, 0))
-    if command.parameter == _CHANNEL_SUM:
-        return _scale_output(command, sums.sum(2, keepdims=True))
-    if command.parameter != _AVERAGE_POOL:
-        raise command.error(f"has the unknown mode {command.parameter}")
-    if command.bits("OFM_PRECISION", 8) and not operation.window.padded:
-        return _scale_output(command, sums)
+    if mode == "REDUCE_SUM":
+        return sums.sum(2, keepdims=True), True
+    if mode == "SUM" or (u85 and window.rows.taps == window.columns.taps == 1):
+        return sums, True
+    if not u85 and command.bits("OFM_PRECISION", 8) and not window.padded:
+        return sums, True
+    if u85 and (operation.scales or (scale := scale_of(command)).multiplier != 1 << scale.shift):
+        raise command.error("scales an average, which the simulator does not model")
     counts = np.maximum(reduce(np.add, _taps(operation, np.ones_like(image[..., :1]), 0)), 1)
-    averages: Array = np.sign(sums) * ((np.abs(sums) + counts // 2) // counts)
-    return averages
+    return np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), False
+
+
+def resize(operation: Operation, image: Array) -> Array:
+    """As TOSA's RESIZE, one axis after the other. Positions are in steps of a pixel."""
+    command = operation.command
+    if operation.mode == "REPLICATE":
+        raise command.error("replicates, which the simulator does not model")
+    for axis, name in enumerate("YX"):
+        steps, offset = command[f"{name}_STEPS"] + 1, signed(command[f"{name}_OFFSET"], 12)
+        stride = steps * command.bits(f"{name}_STRIDE", 32, 4) + command.bits(
+            f"{name}_STRIDE", 0, 11
+        )
+        first, part = np.divmod(offset + stride * np.arange(operation.shape[axis]), steps)
+        before, after = (image.take(first + n, axis, mode="clip") for n in range(2))
+        part = part.reshape(-1, *[1] * (2 - axis))
+        if operation.mode == "NEAREST":
+            image = np.where(2 * part < steps, before, after)
+        else:
+            image = before * (steps - part) + after * part
+    return scale_of(command)(image << _FRACTION_BITS)
 
 
 def elementwise(operation: Operation, operands: list[Array]) -> Array:
-    command, mode = operation.command, ELEMENTWISE[operation.command.parameter]
-    size, a = operation.inputs[0].dtype.itemsize, operands[0]
-    if mode == "LRELU":
-        return np.where(a < 0, _scale_output(command, a), a)
-    if mode == "ABS":
-        return _scale_output(command, np.abs(a))
-    if mode == "CLZ":
-        zeros: Array = 32 - np.frexp(a & 2**32 - 1)[1].astype(np.int64)
-        return zeros
-    b = operands[1] if len(operands) > 1 else _scalar(command)
-    if command.bits("IFM2_BROADCAST", 6):
-        a, b = b, a
-    if mode in ("MIN", "MAX"):
-        return np.where((a < b) == (mode == "MIN"), a, b)
-    if mode == "SHL":
-        return np.asarray(a << (b & 31))
+    command, mode = operation.command, operation.mode
+    if mode in _PLAIN:
+        return _PLAIN[mode](*operands)
+    a, b = operands[0], operands[-1]
     if mode == "SHR":
-        return _scale(command, a, 1, b & 63)
+        return Scale(1, b & 63, rounding_of(command))(a)
+    u85, size, output = command.hardware.u85, operation.inputs[0].dtype.itemsize, scale_of(command)
+    if mode == "LRELU" and u85:
+        return np.where(a < 0, scale_of(command, "IFM2")(a), scale_of(command, "IFM")(a))
+    if mode == "LRELU":
+        return np.where(a < 0, output(a), a)
+    if mode == "ABS":
+        return output(np.abs(a))
+    if size >= 4 and (mode == "MUL" or not u85):
+        output = replace(output, multiplier=1)
     if mode == "MUL":
-        return _scale_output(command, a * b, multiply=size < 4)
-    if size < 4:
+        return output(a * b)
+    if u85:
+        a, b = scale_of(command, "IFM")(a), scale_of(command, "IFM2")(b)
+    elif size < 4:
         a, b = _to_one_scale(command, a, b, headroom=20 if size == 1 else 15)
-    return _scale_output(command, a + b if mode == "ADD" else a - b, multiply=size < 4)
-
-
-def activate(operation: Operation, values: Array, shram: Array) -> Array:
-    """Add the zero point, clamp, and look the result up if there is a table."""
-    command, output = operation.command, operation.output
-    function, forced = command.bits("ACTIVATION", 0, 5), command.bits("ACTIVATION", 12, 3)
-    if 0 < function < _FIRST_TABLE or function >= _FIRST_TABLE + _TABLE_AREA // _TABLE_SLOT:
-        name = {3: "built-in tanh", 4: "built-in sigmoid"}.get(function, f"activation {function}")
-        raise command.error(f"uses the {name}, which the simulator does not model")
-    if forced and forced not in _FORCED_TYPES:
-        raise command.error(f"has the unknown clip range {forced}")
-    dtype = _FORCED_TYPES.get(forced, output.dtype)
-    limits = np.iinfo(dtype)
-    if dtype.itemsize < 4:
-        low, high = (stored_value(command, f"ACTIVATION_{end}", dtype) for end in ("MIN", "MAX"))
-        values = np.clip(values + output.zero_point, low, high)
-    values = np.clip(values, limits.min, limits.max)
-    if not function:
-        return values
-    area = shram[-_TABLE_AREA:][(function - _FIRST_TABLE) * _TABLE_SLOT :]
-    index = values - limits.min
-    if dtype.itemsize == 1 and area.size >= 256 * output.dtype.itemsize:
-        entries: Array = area.view(output.dtype)[index]
-        return entries
-    if dtype.itemsize == 2 and area.size == _TABLE_AREA:
-        # Each of 512 entries is a value, and the rise from there to the next.
-        start, rise = np.moveaxis(area.view("<i2").reshape(-1, 2)[index >> 7], -1, 0)
-        interpolated: Array = np.clip(start + (rise * (index & 127) + 64 >> 7), -(2**15), 2**15 - 1)
-        return interpolated
-    raise command.error("uses a kind of table that the simulator does not model")
-
-
-def _scalar(command: Command) -> Array:
-    dtype = element_type(command, "IFM2")
-    value, zero_point = (
-        stored_value(command, f"IFM2_{r}", dtype) for r in ("SCALAR", "ZERO_POINT")
-    )
-    return np.array(value - zero_point, np.int64)
+    return output(a + b if mode == "ADD" else a - b)
 
 
 def _to_one_scale(command: Command, a: Array, b: Array, headroom: int) -> tuple[Array, Array]:
@@ -122,38 +123,8 @@ def _to_one_scale(command: Command, a: Array, b: Array, headroom: int) -> tuple[
     if not mode:
         return a * command.bits("OPA_SCALE", 0, 16), b * command.bits("OPB_SCALE", 0, 16)
     multiplier, shift = command.bits("OPA_SCALE", 0, 32), command.bits("OPA_SCALE", 32, 6)
-    scaled = _scale(
-        command, (a if mode == 1 else b) << headroom, multiplier, shift + headroom, "IFM"
-    )
-    return (scaled, b << headroom - 1) if mode == 1 else (a << headroom - 1, scaled)
-
-
-def _scale_output(command: Command, values: Array, multiply: bool = True) -> Array:
-    multiplier = command.bits("OFM_SCALE", 0, 32) if multiply else 1
-    return _scale(command, values, multiplier, command.bits("OFM_SCALE", 32, 6))
-
-
-def _scale(
-    command: Command, values: Array, multipliers: Array | int, shifts: Array | int, by: str = "OFM"
-) -> Array:
-    """Multiply and shift right, rounding as the precision register of `by` says."""
-    rounding = command.bits(f"{by}_PRECISION", 14, 2)
-    if rounding > _NATURAL:
-        raise command.error("has an unknown rounding mode")
-    wide = int(np.abs(values).max()) * int(np.max(multipliers)) >= 2**61 or np.max(shifts) > 61
-    kind = object if wide else np.int64
-    values, multipliers, shifts = (
-        np.asarray(x).astype(kind) for x in (values, multipliers, shifts)
-    )
-    products = values * multipliers
-    if rounding == _TRUNCATE:
-        scaled = np.sign(products) * (abs(products) >> shifts)
-    else:
-        nudge = (1 << shifts) >> 1
-        if rounding == _TWICE:
-            nudge = nudge + np.where(products < 0, -(2**30), 2**30) * (shifts > 31)
-        scaled = (products + nudge) >> shifts
-    return np.asarray(np.clip(scaled, -(2**62), 2**62), np.int64)
+    scale = Scale(multiplier, shift, rounding_of(command, "IFM"), headroom)
+    return (scale(a), b << headroom - 1) if mode == 1 else (a << headroom - 1, scale(b))
 
 
 def _taps(operation: Operation, image: Array, fill: int) -> Iterator[Array]:
@@ -165,7 +136,7 @@ def _taps(operation: Operation, image: Array, fill: int) -> Iterator[Array]:
         image = image.repeat(2, 0).repeat(2, 1)
         if command["IFM_UPSCALE"] == _INSERT_ZEROS:
             image[1::2] = image[:, 1::2] = 0
-    axes = list(zip(operation.output.shape, (window.rows, window.columns), strict=False))
+    axes = list(zip(operation.shape, (window.rows, window.columns), strict=False))
     height, width = ((n - 1) * a.stride + a.span - a.before - a.after for n, a in axes)
     margins = [*((axis.before, axis.after) for _, axis in axes), (0, 0)]
     padded = np.pad(image[:height, :width], margins, constant_values=fill)

@@ -17,7 +17,7 @@ from nnkiln.ir import Tensor
 from nnkiln.ir.ops.offloaded import Workspace
 from nnkiln.npus.ethos_u import stream
 from nnkiln.npus.ethos_u.job import EthosU
-from nnkiln.npus.ethos_u.stream.operations import CONSTANTS, FAST_SCRATCH, SCRATCH, SHRAM
+from nnkiln.npus.ethos_u.stream.memory import CONSTANTS, FAST_SCRATCH, SCRATCH, SHRAM
 from nnkiln.support.names import quoted
 from nnkiln.targets.npus import all_npus
 
@@ -34,13 +34,13 @@ def read_job(scope: Scope, layer: Layer) -> None:
         hardware, words = stream.read_payload(payload)
         if hardware.name not in (npu.name for npu in all_npus()):
             raise UnsupportedError(f"for {hardware.name}")
-        needs = stream.survey(stream.read_commands(words), hardware)
+        needs = stream.survey(stream.read_commands(words, hardware))
     except stream.StreamError as error:
         raise ValueError(f"its command stream {error}") from None
 
     scratch, fast = (scope.declared(layer.input_index(n)).nbytes for n in (2, 3))
     sizes = {CONSTANTS: len(constants), SCRATCH: scratch, FAST_SCRATCH: fast}
-    sizes[SHRAM] = hardware.shram_bytes // hardware.cores
+    sizes[SHRAM] = hardware.shram_bytes
     for region, extent in needs.extents.items():
         if extent > sizes.get(region, 0):
             raise ValueError(

@@ -1,84 +1,90 @@
-"""What a command's registers say about its operands: their shapes, and where they lie."""
+"""What a command's registers say about its operation: its operands and its window."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from typing import Any
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from nnkiln.ir import Shape
 from nnkiln.ir.ops import Axis, Window
-from nnkiln.npus.ethos_u.stream.payload import Command, Hardware
+from nnkiln.npus.ethos_u.stream.memory import (
+    CONSTANTS,
+    FeatureMap,
+    Span,
+    Transfer,
+    feature_map,
+    scalar,
+    stream_span,
+    transfer,
+)
+from nnkiln.npus.ethos_u.stream.payload import Command
 
-CONSTANTS, SCRATCH, FAST_SCRATCH = range(3)
-SHRAM = 8
-"""The regions. The last is the NPU's own memory, which the driver's eight cannot name."""
-
-ELEMENTWISE = ("MUL", "ADD", "SUB", "MIN", "MAX", "LRELU", "ABS", "CLZ", "SHR", "SHL")
-_UNARY = ("LRELU", "ABS", "CLZ")
-_BRICK = 16
-_MOST_ELEMENTS = 2**26
+_ELEMENTWISE = dict(
+    enumerate(["MUL", "ADD", "SUB", "MIN", "MAX", "LRELU", "ABS", "CLZ", "SHR", "SHL"])
+)
+_POOL = dict(enumerate(["MAX", "AVERAGE", "REDUCE_SUM"]))
+_U55_MODES = {"ELEMENTWISE": _ELEMENTWISE, "POOL": _POOL}
+_U85_MODES = {
+    "ELEMENTWISE": _ELEMENTWISE
+    | {10: "LSR", 11: "DIV", 16: "EQ", 17: "NE", 18: "GE", 19: "GT"}
+    | {33: "AND", 34: "OR", 35: "XOR", 36: "NOT", 42: "AND_NOT"},
+    "POOL": _POOL | {3: "SUM", 4: "NONE", 5: "MIN", 6: "ARGMAX_X", 7: "ARGMAX_Y"},
+    "RESIZE": {0: "BILINEAR", 1: "REPLICATE", 2: "NEAREST"},
+    "CONV": {0: "CONV", 1: "MATMUL"},
+}
+_UNARY = ("LRELU", "ABS", "CLZ", "NOT")
+_TRANSPOSES = {0: (0, 1, 2), 1: (1, 0, 2), 2: (0, 2, 1), 3: (1, 2, 0), 6: (2, 0, 1), 7: (2, 1, 0)}
+_KEPT, _FROM_IFM2 = 1, 2
 _MOST_TAPS = 2**16
-
-
-@dataclass(frozen=True)
-class Span:
-    """Elements of one region. Strides count bytes, and may be negative or 0."""
-
-    region: int
-    offset: int
-    shape: Shape
-    strides: Shape = (1,)
-    dtype: np.dtype[Any] = np.dtype(np.uint8)  # noqa: RUF009
-
-    @property
-    def reach(self) -> tuple[int, int]:
-        ends = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = (sum(pick(end, 0) for end in ends) for pick in (min, max))
-        return self.offset + low, self.offset + high + self.dtype.itemsize
-
-
-@dataclass(frozen=True)
-class FeatureMap:
-    """Up to four tiles, which is how a rolling buffer wraps round."""
-
-    shape: Shape
-    dtype: np.dtype[Any]
-    zero_point: int
-    pieces: tuple[tuple[tuple[slice, ...], Span], ...]
-    """Each part's rows, columns and channels, and where it lies."""
 
 
 @dataclass(frozen=True)
 class Operation:
     command: Command
+    mode: str
+    """Which kind of its command it is, or else the command's name."""
+    shape: Shape
+    """Of what it computes. `output` has that with its axes in the order of `axes`."""
+    axes: tuple[int, ...]
     output: FeatureMap
-    inputs: tuple[FeatureMap, ...]
-    """A second operand that is a scalar is in a register, and not here."""
-    window: Window
+    inputs: tuple[FeatureMap, ...] = ()
+    window: Window = Window()  # noqa: RUF009
     """Over the input after it is upscaled."""
-    weights: tuple[Span, ...]
-    scales: tuple[Span, ...]
-    """One of each for each core that has channels to compute."""
+    weights: tuple[Span, ...] = ()
+    scales: tuple[Span, ...] = ()
+    """Each channel's bias and multiplier. There is a span for each core that has channels."""
+    addend: FeatureMap | None = None
+    """What the U85's sums start from, if not from zero."""
+    resumes: bool = False
+    """They start from where the operation before left them."""
 
 
-@dataclass(frozen=True)
-class Transfer:
-    command: Command
-    source: Span
-    destination: Span
-
-
-def decode(command: Command, hardware: Hardware) -> Operation | Transfer:
+def decode(command: Command) -> Operation | Transfer:
     if command.name == "DMA":
-        return _transfer(command)
+        return transfer(command)
+    u85 = command.hardware.u85
+    modes = (_U85_MODES if u85 else _U55_MODES).get(command.name)
+    if modes and command.parameter not in modes:
+        raise command.error(f"has the unknown mode {command.parameter}")
+    mode = modes[command.parameter] if modes else command.name
     shape = tuple(command[f"OFM_{axis}"] + 1 for axis in ("HEIGHT", "WIDTH", "DEPTH"))
-    output = _feature_map(command, "OFM", shape)
+    axes = _TRANSPOSES.get(command.bits("OFM_PRECISION", 11, 3) if u85 else 0)
+    if axes is None:
+        raise command.error("transposes its output in an unknown way")
+    output = feature_map(command, "OFM", tuple(shape[axis] for axis in axes))
+    operation = Operation(command, mode, shape, axes, output)
     if command.name == "ELEMENTWISE":
-        return Operation(command, output, _operands(command, shape), Window(), (), ())
+        return replace(operation, inputs=_operands(command, mode, shape))
+    if command.name == "RESIZE":
+        size = (command["KERNEL_HEIGHT"] + 1, command["KERNEL_WIDTH"] + 1, shape[2])
+        return replace(operation, inputs=(feature_map(command, "IFM", size),))
+    return _windowed(operation)
+
+
+def _windowed(operation: Operation) -> Operation:
+    command, mode, shape = operation.command, operation.mode, operation.shape
+    hardware = command.hardware
     window = Window(_axis(command, vertical=True), _axis(command, vertical=False))
     if window.rows.taps * window.columns.taps > _MOST_TAPS:
         raise command.error("has a kernel too large for the NPU")
@@ -87,22 +93,35 @@ def decode(command: Command, hardware: Hardware) -> Operation | Transfer:
         -(-((length - 1) * axis.stride + axis.span - axis.before - axis.after) // upscale)
         for length, axis in zip(shape, (window.rows, window.columns), strict=False)
     )
-    mixes = command.name == "CONV" or (command.name, command.parameter) == ("POOL", 2)
-    depth = command["IFM_DEPTH"] + 1 if mixes else shape[2]
-    image = _feature_map(command, "IFM", (rows, columns, depth))
-    cores = range(0 if command.name == "POOL" else min(hardware.cores, shape[2]))
-    weights, scales = (
-        tuple(_stream(command, kind, core) for core in cores) for kind in ("WEIGHT", "SCALE")
+    depth = command["IFM_DEPTH"] + 1 if mode in ("CONV", "MATMUL", "REDUCE_SUM") else shape[2]
+    inputs = [] if mode == "NONE" else [feature_map(command, "IFM", (rows, columns, depth))]
+    if mode == "MATMUL":
+        inputs.append(feature_map(command, "IFM2", (1, shape[2], depth)))
+    weighted, cores = mode in ("CONV", "DEPTHWISE"), min(hardware.cores, shape[2])
+    streams = cores
+    if hardware.u85 and weighted:
+        streams = 1 if command.bits("WEIGHT_FORMAT", 0) else hardware.decoders
+    scaled = weighted or (hardware.u85 and not command.bits("OFM_PRECISION", 8))
+    start = command.bits("ACC_FORMAT", 4, 2) if hardware.u85 else 0
+    return replace(
+        operation,
+        inputs=tuple(inputs),
+        window=window,
+        weights=tuple(stream_span(command, "WEIGHT", n) for n in range(streams) if weighted),
+        scales=tuple(stream_span(command, "SCALE", n) for n in range(cores) if scaled),
+        addend=feature_map(command, "IFM2", shape) if start == _FROM_IFM2 else None,
+        resumes=start == _KEPT,
     )
-    return Operation(command, output, (image,), window, weights, scales)
 
 
 def accesses(operation: Operation | Transfer) -> Iterator[tuple[Span, bool]]:
     """Everything that it touches, and whether it writes that."""
     if isinstance(operation, Transfer):
-        yield from ((operation.source, False), (operation.destination, True))
+        yield from ((span, False) for span in (operation.source, operation.indices) if span)
+        yield operation.destination, True
         return
-    yield from ((span, False) for operand in operation.inputs for _, span in operand.pieces)
+    for operand in filter(None, (*operation.inputs, operation.addend)):
+        yield from ((span, False) for _, span in operand.pieces)
     yield from ((span, False) for span in (*operation.weights, *operation.scales))
     yield from ((span, True) for _, span in operation.output.pieces)
 
@@ -115,12 +134,12 @@ class Needs:
     """Of its convolutions, among them those by which Vela computes other operators."""
 
 
-def survey(commands: Iterable[Command], hardware: Hardware) -> Needs:
+def survey(commands: Iterable[Command]) -> Needs:
     extents: dict[int, int] = {}
     macs = 0
     for command in commands:
-        operation = decode(command, hardware)
-        if isinstance(operation, Operation) and operation.weights:
+        operation = decode(command)
+        if isinstance(operation, Operation) and command.name in ("CONV", "DEPTHWISE"):
             taps = operation.window.rows.taps * operation.window.columns.taps
             depth = operation.inputs[0].shape[2] if command.name == "CONV" else 1
             macs += math.prod(operation.output.shape) * taps * depth
@@ -134,24 +153,6 @@ def survey(commands: Iterable[Command], hardware: Hardware) -> Needs:
     return Needs(extents, macs)
 
 
-def signed(value: int, bits: int) -> int:
-    half = 1 << bits - 1
-    return (value + half) % (2 * half) - half
-
-
-def element_type(command: Command, operand: str) -> np.dtype[Any]:
-    precision = f"{operand}_PRECISION"
-    width = command.bits(precision, 1 if operand == "OFM" else 2, 2)
-    if width > 2:
-        raise command.error(f"gives its {operand} 64 bits")
-    return np.dtype(f"<{'i' if command.bits(precision, 0) else 'u'}{1 << width}")
-
-
-def stored_value(command: Command, register: str, dtype: np.dtype[Any]) -> int:
-    """A register that holds a value of a tensor, such as its zero point."""
-    return signed(command[register], 16) if dtype.kind == "i" else command[register]
-
-
 def _axis(command: Command, vertical: bool) -> Axis:
     low, high, dilated = (1, 9, 4) if vertical else (0, 6, 3)
     stride = 1 + command.bits("KERNEL_STRIDE", low) + 2 * command.bits("KERNEL_STRIDE", high, 3)
@@ -161,66 +162,18 @@ def _axis(command: Command, vertical: bool) -> Axis:
     return Axis(taps, stride, dilation, *(command.bits(f"IFM_PAD_{s}", 0, 8) for s in sides))
 
 
-def _operands(command: Command, shape: Shape) -> tuple[FeatureMap, ...]:
-    if command.parameter >= len(ELEMENTWISE):
-        raise command.error(f"has the unknown mode {command.parameter}")
-    first = _feature_map(command, "IFM", shape)
-    if ELEMENTWISE[command.parameter] in _UNARY or command.bits("IFM2_BROADCAST", 7):
-        return (first,)
-    own = tuple(1 if command.bits("IFM2_BROADCAST", axis) else shape[axis] for axis in range(3))
-    return first, _feature_map(command, "IFM2", own)
+def _operands(command: Command, mode: str, shape: Shape) -> tuple[FeatureMap, ...]:
+    """On the U55 only the second may be broadcast or a scalar, so a flag exchanges the two."""
+    u85 = command.hardware.u85
 
+    def operand(name: str) -> FeatureMap:
+        flags = command[f"{name}_BROADCAST"] if u85 or name == "IFM2" else 0
+        if flags >> (3 if u85 else 7) & 1:
+            return scalar(command, name)
+        own = tuple(1 if flags >> axis & 1 else shape[axis] for axis in range(3))
+        return feature_map(command, name, own)
 
-def _feature_map(command: Command, name: str, shape: Shape) -> FeatureMap:
-    if min(shape) < 1 or math.prod(shape) > _MOST_ELEMENTS:
-        raise command.error(f"has an {name} of the impossible shape {shape}")
-    dtype, region = element_type(command, name), command.bits(f"{name}_REGION", 0, 3)
-    size, (height, width, depth) = dtype.itemsize, shape
-    y, x, c = (signed(command[f"{name}_STRIDE_{axis}"], 32) for axis in "YXC")
-    # Each run of channels is (first, how many bricks, channels in each).
-    runs = [(0, 1, depth)]
-    if command.bits(f"{name}_PRECISION", 6, 2):
-        x, (whole, rest) = _BRICK * size, divmod(depth, _BRICK)
-        runs = [(0, whole, _BRICK), (depth - rest, 1, rest)]
-    split = min(command[f"{name}_WIDTH0"] + 1, width)
-    pieces = []
-    for side, (left, right) in enumerate(((0, split), (split, width))):
-        fold = min(command[f"{name}_HEIGHT{side}"] + 1, height) if left < right else 0
-        for tile, (top, bottom) in ((side, (0, fold)), (side + 2, (fold, height))):
-            for first, bricks, channels in runs:
-                lengths = (bottom - top, right - left, bricks, channels)
-                if all(lengths):
-                    offset = command[f"{name}_BASE{tile}"] + first // _BRICK * c
-                    last = first + bricks * channels
-                    index = (slice(top, bottom), slice(left, right), slice(first, last))
-                    pieces.append((index, Span(region, offset, lengths, (y, x, c, size), dtype)))
-    zero_point = stored_value(command, f"{name}_ZERO_POINT", dtype)
-    return FeatureMap(shape, dtype, zero_point, tuple(pieces))
-
-
-def _stream(command: Command, kind: str, core: int) -> Span:
-    length = command.bits(f"{kind}{core}_LENGTH", 0, 32)
-    return Span(command.bits(f"{kind}_REGION", 0, 3), command[f"{kind}{core}_BASE"], (length,))
-
-
-def _transfer(command: Command) -> Transfer:
-    """One side may skip between rows, and between planes of rows."""
-    axes = {side: command.bits(f"DMA_{side}_REGION", 9, 2) for side in ("SRC", "DST")}
-    if max(axes.values()) > 2:
-        raise command.error("has an unknown stride mode")
-    shape = [command["DMA_LEN"]]
-    dense, skipping = [1], [1]
-    for axis in range(max(axes.values())):
-        dense.insert(0, dense[0] * shape[0])
-        skipping.insert(0, dense[0] + signed(command[f"DMA_SKIP{axis}"], 32))
-        shape.insert(0, command[f"DMA_SIZE{axis}"])
-    if not 0 < math.prod(shape) <= 4 * _MOST_ELEMENTS:
-        raise command.error(f"moves {math.prod(shape):,} bytes")
-
-    def span(side: str) -> Span:
-        register = f"DMA_{side}_REGION"
-        region = SHRAM if command.bits(register, 8) else command.bits(register, 0, 3)
-        strides = skipping if axes[side] else dense
-        return Span(region, command[f"DMA_{side}"], tuple(shape), tuple(strides))
-
-    return Transfer(command, span("SRC"), span("DST"))
+    if mode in _UNARY:
+        return (operand("IFM"),)
+    pair = (operand("IFM"), operand("IFM2"))
+    return pair[::-1] if not u85 and command.bits("IFM2_BROADCAST", 6) else pair

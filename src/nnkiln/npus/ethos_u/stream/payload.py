@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -13,6 +13,7 @@ _MARK = b"COP1"
 _CONFIGURATION, _STREAM, _PADDING = 1, 2, 5
 _PRODUCTS = {0: "u55", 1: "u65", 2: "u85"}
 _LONG = 1
+_U85_TABLE_BYTES = 2048
 
 ALIGNMENT = 16
 """Of the payload, of the stream in it, and of every region."""
@@ -33,15 +34,25 @@ class Hardware:
     product: int
     macs: int
     shram_bytes: int
-    """The NPU's own memory, summed over its cores."""
+    """The memory in each core that holds look-up tables, among other things."""
 
     @property
     def name(self) -> str:
         return f"ethos-{_PRODUCTS.get(self.product, 'unknown')}-{self.macs}"
 
     @property
+    def u85(self) -> bool:
+        return _PRODUCTS.get(self.product) == "u85"
+
+    @property
     def cores(self) -> int:
-        return 2 if self.macs == 512 else 1
+        """They take output channels in turn."""
+        return 2 if self.macs == 512 and not self.u85 else 1
+
+    @property
+    def decoders(self) -> int:
+        """Each reads a stream of weights."""
+        return min(max(self.macs // 256, 1), 4)
 
 
 @dataclass(frozen=True)
@@ -53,6 +64,7 @@ class Command:
     registers: Mapping[str, int]
     position: int
     """In words from the start of the stream."""
+    hardware: Hardware
 
     def __getitem__(self, register: str) -> int:
         if register not in self.registers:
@@ -80,7 +92,7 @@ def read_payload(payload: bytes) -> tuple[Hardware, Sequence[int]]:
         action = word & 0xFF
         if action == _CONFIGURATION and position + 2 <= len(words):
             fields, position = words[position], position + 2
-            hardware = Hardware(fields >> 28, 1 << (fields & 15), (fields >> 8 & 0xFF) * 1024)
+            hardware = _hardware(fields)
         elif action == _STREAM and stream is None:
             length = word >> 16 | (word & 0xFF00) << 8
             if position + length > len(words) or 4 * position % ALIGNMENT:
@@ -93,18 +105,26 @@ def read_payload(payload: bytes) -> tuple[Hardware, Sequence[int]]:
     return hardware, stream
 
 
-def read_commands(words: Sequence[int]) -> Iterator[Command]:
+def _hardware(fields: int) -> Hardware:
+    hardware = Hardware(fields >> 28, 1 << (fields & 15), _U85_TABLE_BYTES)
+    if hardware.u85:
+        return hardware
+    return replace(hardware, shram_bytes=(fields >> 8 & 0xFF) * 1024 // hardware.cores)
+
+
+def read_commands(words: Sequence[int], hardware: Hardware) -> Iterator[Command]:
+    known = opcodes.U85 if hardware.u85 else opcodes.U55
     registers: dict[str, int] = {}
     numbered = enumerate(words)
     for position, word in numbered:
         opcode, form, parameter = word & 0x3FFF, word >> 14 & 3, word >> 16
-        if form == _LONG and opcode in opcodes.LONG_REGISTERS:
+        if form == _LONG and opcode in known.long_registers:
             _, data = next(numbered, (0, 0))
-            registers[opcodes.LONG_REGISTERS[opcode]] = data | parameter << 32
-        elif not form and opcode in opcodes.SHORT_REGISTERS:
-            registers[opcodes.SHORT_REGISTERS[opcode]] = parameter
-        elif not form and opcode in opcodes.OPERATIONS:
-            yield Command(opcodes.OPERATIONS[opcode], parameter, dict(registers), position)
+            registers[known.long_registers[opcode]] = data | parameter << 32
+        elif not form and opcode in known.short_registers:
+            registers[known.short_registers[opcode]] = parameter
+        elif not form and opcode in known.operations:
+            yield Command(known.operations[opcode], parameter, dict(registers), position, hardware)
         elif not form and opcode == opcodes.STOP and position == len(words) - 1:
             return
         elif not form and opcode == opcodes.STOP:
