@@ -24,6 +24,7 @@ from nnkiln.targets import Target
 
 _SCRATCH_ALIGNMENT = 8
 _SCRIBBLE = b"\xa5"
+_VERSION = 'const char *xa_nnlib_get_lib_version_string(void) { return "4.1.0"; }'
 
 
 def _require(holds: object, what: str) -> None:
@@ -327,4 +328,4 @@ def stand_ins(target: Target) -> tuple[StandIn, ...]:
         return ()
     shims = (_shim(name, count) for name, (count, _) in _FUNCTIONS.items())
     calls = {f"nnkiln_{name}": partial(_serve, name) for name in _FUNCTIONS}
-    return (StandIn({"nnlib.c": "\n".join(["#include <stdint.h>", *shims])}, calls),)
+    return (StandIn({"nnlib.c": "\n".join(["#include <stdint.h>", _VERSION, *shims])}, calls),)

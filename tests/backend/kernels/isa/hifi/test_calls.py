@@ -13,6 +13,7 @@ from nnkiln.support.errors import InputError
 from tests.execute.toolchains.installed import need
 from tests.support.builder import Builder
 from tests.support.compiled import assert_compiled_agrees, load_built
+from tests.support.programs import STRICT, run
 from tests.support.stored import StoredModel, assert_sequence_agrees, load, micro_sequence
 
 
@@ -86,9 +87,13 @@ def test_init_fails_if_the_library_wants_more_scratch_and_says_how_much():
     [
         (r"(0,\s+0,\s+scratch \+ \d+)\)", r"\1 - 4)", "not a multiple of 8"),
         (r"(0,\s+0,\s+scratch \+ \d+)\)", r"\1 + 128)", "overlap|outside its memory"),
-        (r"-?\d+(,\s+model_multipliers_1)", r"-128\1", r"offset outside \[-127, 128\]"),
-        (r"model_bias_1,", "NULL,", "a null pointer"),
-        (r"model_shifts_1,", "model_multipliers_1,", "a shift outside"),
+        (
+            r"-?\d+(,\s+\(const int \*\)model_layer0_multipliers)",
+            r"-128\1",
+            r"offset outside \[-127, 128\]",
+        ),
+        (r"model_layer0_bias,", "NULL,", "a null pointer"),
+        (r"model_layer0_shifts,", "model_layer0_multipliers,", "a shift outside"),
     ],
 )
 def test_the_stand_in_catches_a_wrong_call(old, new, message):
@@ -138,3 +143,57 @@ def test_a_dsp_s_board_has_its_target(board):
     build = nnkiln.compile(load_built(*every_call()), board=board)
     assert build.report()["target"] == board.rpartition("-")[2]
     assert calls_in(build)
+
+
+SIGNATURES = {
+    "xa_nn_conv2d_std_per_chan_sym8sxasym8s": "bBBWiiiiiiiiiiiiiwwiiv",
+    "xa_nn_conv2d_std_getsize": "iiiiiiiiiiiiiiiiii",
+    "xa_nn_conv2d_depthwise_per_chan_sym8sxasym8s": "bBBWiiiiiiiiiiiiiWWiiiv",
+    "xa_nn_conv2d_depthwise_getsize": "iiiiiiiiiiiiii",
+    "xa_nn_conv2d_pointwise_per_chan_sym8sxasym8s": "bbbwiiiiiwwii",
+    "xa_nn_fully_connected_sym8sxasym8s_asym8s": "bBBWiiiiii",
+    "xa_nn_maxpool_8": "bBiiiiiiiiiiiiiv",
+    "xa_nn_maxpool_getsize": "iiiiiiiiiiiiiii",
+    "xa_nn_avgpool_8": "bBiiiiiiiiiiiiiv",
+    "xa_nn_avgpool_getsize": "iiiiiiiiiiiiiii",
+    "xa_nn_vec_softmax_asym8s_asym8s": "bBiiiiv",
+    "get_softmax_scratch_size": "iii",
+    "xa_nn_vec_activation_min_max_8_8": "bBiii",
+    "xa_nn_elm_add_asym8sxasym8s_asym8s": "biiiiiBiiiBiiiii",
+    "xa_nn_elm_sub_asym8sxasym8s_asym8s": "biiiiiBiiiBiiiii",
+    "xa_nn_elm_mul_asym8sxasym8s_asym8s": "biiiiiBiBii",
+}
+"""From the header of xa_nnlib 4.1. 4.0 has the same; in 3.3, `conv2d_std_getsize` takes nine."""
+TYPES = {"i": "signed int", "b": "signed char *", "w": "signed int *", "v": "void *"}
+TYPES |= {"B": "const signed char *", "W": "const signed int *"}
+
+VERSION = r"""
+#include <stdio.h>
+#include "model.h"
+static const char *version;
+const char *xa_nnlib_get_lib_version_string(void) { return version; }
+int main(int count, char **words)
+{
+    static model_arena arena;
+    static model_context net;
+    for (int i = 1; i < count; ++i) {
+        version = words[i];
+        const int status = model_init(&net, &arena);
+        printf("%d,%d ", status, model_driver_status(&net));
+    }
+}
+"""
+
+
+def test_the_prototypes_are_cadence_s_and_init_refuses_another_version(tmp_path):
+    nnkiln.compile(load_built(*every_call()), "hifi4").save(tmp_path)
+    library = [
+        f"signed int {name}({', '.join(f'{TYPES[t]} a{n}' for n, t in enumerate(types))})"
+        for name, types in SIGNATURES.items()
+    ]
+    (tmp_path / "cadence.h").write_text("".join(f"{each};\n" for each in library))
+    (tmp_path / "main.c").write_text(VERSION + "".join(f"{f} {{ return 0; }}\n" for f in library))
+    flags = [*STRICT, "-Wno-unused-parameter", "-include", "cadence.h"]
+    run([need("gcc"), *flags, *tmp_path.glob("*.c"), "-o", "main"], tmp_path)
+    printed = run([tmp_path / "main", "4.1.0", "4.0.0", "3.3.0", "4.10.0", "5.1.0", ""], tmp_path)
+    assert printed.split() == ["0,0"] * 2 + ["6,-2"] * 4

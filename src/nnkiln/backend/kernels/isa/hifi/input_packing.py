@@ -104,7 +104,7 @@ class StagedKernel(LibraryKernel[Op]):
         walks = self.output_width if self.op.vertical else 1
         return Cost(CALL_COST * (2 + walks) + work + self._scratch(rows).end // 4)
 
-    def start_up(self, unit: Unit, band: int) -> list[str]:
+    def scratch_checks(self, unit: Unit, band: int) -> list[str]:
         lines = []
         for rows in self._heights(band):
             if query := self.query(unit, rows):

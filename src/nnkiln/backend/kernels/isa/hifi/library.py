@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from nnkiln.backend.kernels.contract import Declined, Kernel, Op
-from nnkiln.backend.kernels.syntax import indented, wrapped
-from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.kernels.syntax import PREFIX, indented, when, wrapped
+from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.ir.ops.requantization import Requantization, Rounding
 from nnkiln.targets import Target
@@ -24,8 +24,9 @@ CHANNELS_LAST = 0
 _IMAGE = "int height, int width, int depth"
 _SLIDE = "int x_stride, int y_stride, int left, int top, int output_height, int output_width"
 _TAPS = "int kernel_height, int kernel_width"
-_WEIGHTS_FIRST = "int8_t *output, const int8_t *weights, const int8_t *input, const int32_t *bias"
-_SCALES = "int input_offset, const int32_t *multipliers, const int32_t *shifts, int zero_point"
+_WEIGHTS_FIRST = "int8_t *output, const int8_t *weights, const int8_t *input, const int *bias"
+_SCALES = "int input_offset, const int *multipliers, const int *shifts, int zero_point"
+_WRITABLE_SCALES = _SCALES.replace("const ", "")
 _RESULT = "int8_t *output, int zero_point, int shift, int multiplier, int minimum, int maximum"
 _SUM = (
     f"{_RESULT}, const int8_t *a, int a_offset, int a_shift, int a_multiplier, const int8_t *b,"
@@ -37,8 +38,8 @@ _POOL_QUERY = f"int depth, int input_type, int type, int height, int width, {_PO
 
 _PARAMETERS = {
     "xa_nn_conv2d_std_per_chan_sym8sxasym8s": (
-        "int8_t *output, const int8_t *input, const int8_t *weights, const int32_t *bias,"
-        f" {_IMAGE}, {_TAPS}, int channels, {_SLIDE}, {_SCALES}, int layout, void *scratch"
+        "int8_t *output, const int8_t *input, const int8_t *weights, const int *bias,"
+        f" {_IMAGE}, {_TAPS}, int channels, {_SLIDE}, {_WRITABLE_SCALES}, int layout, void *scratch"
     ),
     "xa_nn_conv2d_std_getsize": (
         f"{_IMAGE}, {_TAPS}, int kernel_depth, int y_stride, int top, int x_stride, int left,"
@@ -53,7 +54,8 @@ _PARAMETERS = {
         f"{_IMAGE}, {_TAPS}, int copies, {_SLIDE}, int type, int layout"
     ),
     "xa_nn_conv2d_pointwise_per_chan_sym8sxasym8s": (
-        f"{_WEIGHTS_FIRST}, {_IMAGE}, int channels, {_SCALES}, int layout"
+        "int8_t *output, int8_t *weights, int8_t *input, int *bias,"
+        f" {_IMAGE}, int channels, {_WRITABLE_SCALES}, int layout"
     ),
     "xa_nn_fully_connected_sym8sxasym8s_asym8s": (
         f"{_WEIGHTS_FIRST}, int depth, int channels, int input_offset, int multiplier, int shift,"
@@ -77,26 +79,51 @@ _PARAMETERS = {
         f"{_RESULT}, const int8_t *a, int a_offset, const int8_t *b, int b_offset, int count"
     ),
 }
+"""With the header's own types. It leaves `const` off some operands that the library only reads."""
+
+_VERSION_CHECK = f"""\
+static int {SELF}(void)
+{{
+#ifdef {PREFIX}_SKIP_XA_NNLIB_VERSION
+    return 1;
+#else
+    const char *const text = xa_nnlib_get_lib_version_string();
+
+    return text[0] == '4' && text[1] == '.' && (text[2] == '0' || text[2] == '1') && text[3] == '.';
+#endif
+}}"""
+"""Functions keep their names when their arguments change, so linking proves nothing."""
 
 
 def invocation(unit: Unit, function: str, *arguments: object) -> str:
     """Declare the function, so that the code needs no vendor's header, and give a call."""
-    prototype = wrapped(f"int {function}({_PARAMETERS[function]});")
-    unit.function(
-        function, "\n".join(["#ifdef __cplusplus", 'extern "C"', "#endif", *prototype]), 0
-    )
-    return f"{function}({', '.join(map(str, arguments))})"
+    _declare(unit, function, f"int {function}({_PARAMETERS[function]});")
+    pairs = zip(_PARAMETERS[function].split(", "), map(str, arguments), strict=True)
+    return f"{function}({', '.join(_converted(*pair) for pair in pairs)})"
+
+
+def _declare(unit: Unit, function: str, prototype: str) -> None:
+    lines = ["#ifdef __cplusplus", 'extern "C"', "#endif", *wrapped(prototype)]
+    unit.function(function, "\n".join(lines), 0)
+
+
+def _converted(parameter: str, argument: str) -> str:
+    """Our constants are const, and some compilers make `int32_t` a `long`."""
+    kind, star, name = parameter.rpartition("*")
+    if not star or name in ("output", "scratch") or kind == "const int8_t ":
+        return argument
+    return f"({kind}*){argument if argument.isidentifier() else f'({argument})'}"
 
 
 def call(unit: Unit, function: str, *arguments: object) -> list[str]:
-    """A statement that ends the step if the library refuses. It then returns -1, as we do."""
-    return wrapped(f"if ({invocation(unit, function, *arguments)}) return -1;")
+    """Statements that end the step if the library refuses. It then returns -1, as we do."""
+    return [*wrapped(f"if ({invocation(unit, function, *arguments)}) {{"), "    return -1;", "}"]
 
 
 def check_scratch(query: str, room: int) -> list[str]:
     """Statements that end init with the library's answer, unless that much was planned."""
-    check = f"if (asked < 0 || asked > {room}) return asked;"
-    return ["{", *indented([*wrapped(f"const int asked = {query};"), check]), "}"]
+    check = when(f"asked < 0 || asked > {room}", ["return asked;"])
+    return ["{", *indented([*wrapped(f"const int asked = {query};"), *check]), "}"]
 
 
 def check_rounding(requantization: Requantization) -> None:
@@ -117,10 +144,11 @@ class LibraryKernel(Kernel[Op]):
     scratch_type = "int8_t"
     stack_bytes = 160
     notice = (
-        "Link Cadence's xa_nnlib. The calls follow its version 4.1; with TFLITE_SINGLE_ROUNDING"
+        "Link Cadence's xa_nnlib, version 4.0 or 4.1. With TFLITE_SINGLE_ROUNDING"
         " its results differ slightly. Its stack is not counted here. If init returns ERROR_DRIVER"
         " and the driver status is above 0, this library asks for that many bytes of scratch, which"
-        " is more than was planned. A status of -1 means that it refused a call."
+        " is more than was planned. A status of -1 means that it refused a call, and -2"
+        " that it is another version."
     )
 
     def __init__(self, step: Step, target: Target, small_code: bool) -> None:
@@ -128,3 +156,13 @@ class LibraryKernel(Kernel[Op]):
         for view in (*step.inputs, step.output):
             if view.dtype.name != "int8":
                 raise Declined(f"xa_nnlib is called only for int8, and this is {view.dtype.name}")
+
+    def start_up(self, unit: Unit, band: int) -> list[str]:
+        """The version is checked before any other call."""
+        query = "xa_nnlib_get_lib_version_string"
+        _declare(unit, query, f"const char *{query}(void);")
+        known = unit.function("version_is_known", _VERSION_CHECK)
+        return [*when(f"!{known}()", ["return -2;"]), *self.scratch_checks(unit, band)]
+
+    def scratch_checks(self, unit: Unit, band: int) -> list[str]:
+        return []

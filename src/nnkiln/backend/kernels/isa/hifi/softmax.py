@@ -43,7 +43,7 @@ class Softmax(LibraryKernel[core.Softmax]):
             rounds(levels([self.step.output], rows, skip=1)) * (CALL_COST + 30 * self._classes)
         )
 
-    def start_up(self, unit: Unit, band: int) -> list[str]:
+    def scratch_checks(self, unit: Unit, band: int) -> list[str]:
         query = invocation(unit, "get_softmax_scratch_size", ASYMMETRIC, ASYMMETRIC, self._classes)
         return check_scratch(query, self.scratch_bytes)
 
