@@ -4,6 +4,11 @@ import numpy as np
 import pytest
 
 import nnkiln
+from nnkiln.export.conflicts import Case, check_conflicts
+from nnkiln.support.declarations import from_keywords
+from nnkiln.support.options import Options
+from nnkiln.targets import find_target
+from nnkiln.targets.boards import all_boards
 from tests.execute.toolchains.installed import runnable
 from tests.support.compiled import assert_close_enough, load_built
 from tests.support.draws import Draws
@@ -33,26 +38,39 @@ def draw_model(draws):
 
 
 def draw_options(draws, target):
-    """What the docs say cannot go together is left out."""
     options = {"optimize": draws.pick("speed", "ram", "flash")}
     options |= {name: True for name in SWITCHES if draws.pick(True, False, False)}
-    if target != "c28x" and draws.pick(True, *[False] * 5):
-        return {key: options[key] for key in options.keys() & {"optimize", "iso_c"}} | {"groups": 2}
-    options |= draws.pick({}, {"memories": {"fast": 700, "slow": "1M"}})
+    options |= draws.pick({}, {}, {"groups": 2}, {"groups": 3})
     options |= draws.pick({}, {}, {"stream": 12})
-    options |= draws.pick({}, {"npu": draws.pick("ethos-u55-64", "ethos-u65-256")})
-    if target == "c28x":
-        return {key: options[key] for key in options.keys() - {"npu", "weights_file"}}
-    return options
+    options |= draws.pick({}, {}, {"compat": "ll_aton"}, {"compat": "tflm"})
+    boards = [board for board in all_boards() if board.target == target]
+    if boards and draws.pick(True, False):
+        board = draws.pick(*boards)
+        npus = [{"npu": "ethos-u55-64"}] * (board.npu == "ethos-u55")
+        return options | {"board": board.name} | draws.pick({}, *npus * 2)
+    options |= draws.pick({}, {"memories": {"fast": 700, "slow": "1M"}})
+    return options | draws.pick({}, {"npu": draws.pick("ethos-u55-64", "ethos-u65-256")})
 
 
-@pytest.mark.parametrize("seed", quick(range(96), 3))
-def test_options_drawn_together_are_exact(seed):
+def without_conflicts(model, target, options):
+    """Leave out what the docs say cannot go together."""
+    while True:
+        try:
+            check_conflicts(Case(model.graph, find_target(target), from_keywords(Options, options)))
+        except nnkiln.InputError as error:
+            del options[error.summary.split()[0][2:].replace("-", "_")]
+        else:
+            return options
+
+
+@pytest.mark.parametrize("seed", quick(range(96), 3, 5, 12))
+def test_options_drawn_together_are_exact(seed, tmp_path):
     draws, target = Draws(3000 + seed), TARGETS[seed % len(TARGETS)]
     runnable(target)
     outputs, options = draw_model(draws), draw_options(draws, target)
-    print(target, options)
     model, (sample,) = load_built(draws.builder, *outputs), draws.builder.random_inputs()
+    options = without_conflicts(model, target, options)
+    print(target, options)
     try:
         build = nnkiln.compile(model, target, cflags="-Wall -Wextra -Werror", **options)
     except nnkiln.InputError as error:
@@ -60,6 +78,9 @@ def test_options_drawn_together_are_exact(seed):
             raise
         options["stream"] = sample.shape[1]
         build = nnkiln.compile(model, target, cflags="-Wall -Wextra -Werror", **options)
+    # The library has the exporters' C too. Without a board, nothing says where a weights file is.
+    placed = "board" in options or "weights_file" not in options
+    build.save(tmp_path, lib=placed and not build.toolchain.vendor)
     assert build.verify(count=1).failure is None
     hop = options.get("stream", sample.shape[1])
     steps = np.concatenate([sample] * 2, 1)[:, -hop * -(-sample.shape[1] // hop) :]

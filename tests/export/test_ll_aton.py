@@ -6,7 +6,7 @@ import nnkiln
 from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.export.test_project import build_project, run_project
 from tests.support.compiled import load_built
-from tests.support.programs import STRICT, filled_answer, run, small_model
+from tests.support.programs import STRICT, filled_answer, numbers, run, small_model
 
 APPLICATION = r"""
 #include <stdio.h>
@@ -105,3 +105,72 @@ def test_two_such_models_link_into_a_cxx_program(tmp_path):
     run([need("gcc"), "-std=c99", "-pedantic", *STRICT, "-c", *tmp_path.glob("*.c")], tmp_path)
     run([need("g++"), *STRICT, "main.cpp", *tmp_path.glob("*.o"), "-o", "main"], tmp_path)
     assert "all is well" in run([tmp_path / "main"], tmp_path)
+
+
+CAMERA = r"""
+/* A stand-in for a write-back cache over the arena. The program sees the cache; DMA sees RAM. */
+#include <stdint.h>
+void maintain(int invalidate, uintptr_t start, uint32_t bytes);
+#define NNKILN_LL_ATON_MAINTAIN maintain
+#include "ll_aton_runtime.h"
+#include "network_ll_aton.c"
+#include <string.h>
+
+#define SEEN network_static_arena.bytes
+static uint8_t ram[sizeof SEEN], loaded[sizeof SEEN];
+
+static void lines(int clean, int invalidate, const void *start, size_t bytes)
+{
+    const size_t first = (size_t)((const uint8_t *)start - SEEN);
+    for (size_t line = first / 32 * 32; line < first + bytes; line += 32) {
+        assert(line + 32 <= sizeof SEEN);
+        if (clean && memcmp(SEEN + line, loaded + line, 32)) {
+            memcpy(ram + line, SEEN + line, 32);
+            memcpy(loaded + line, SEEN + line, 32);
+        }
+        if (invalidate) {
+            memcpy(SEEN + line, ram + line, 32);
+            memcpy(loaded + line, ram + line, 32);
+        }
+    }
+}
+
+void maintain(int invalidate, uintptr_t start, uint32_t bytes)
+{
+    lines(1, invalidate, (const void *)start, bytes);
+}
+
+int main(void)
+{
+    LL_ATON_DECLARE_NAMED_NN_INSTANCE_AND_INTERFACE(Default);
+    uint8_t *in = LL_Buffer_addr_start(LL_ATON_Input_Buffers_Info_Default());
+    uint8_t *out = LL_Buffer_addr_start(LL_ATON_Output_Buffers_Info_Default());
+    assert((uintptr_t)in % 32 == 0 && (uintptr_t)out % 32 == 0);
+    assert(LL_ATON_DEFAULT_IN_1_ALIGNMENT == 32 && LL_ATON_DEFAULT_OUT_1_ALIGNMENT == 32);
+    npu_cache_init();
+    for (int factor = 3; factor < 6; ++factor) {
+        uint8_t *frame = factor < 5 ? ram + (in - SEEN) : in; /* By DMA twice, then by the CPU. */
+        for (int i = 0; i < 189; ++i) frame[i] = (uint8_t)(i * factor);
+        if (factor < 5) lines(1, 0, SEEN, sizeof SEEN); /* Any dirty line may be evicted now. */
+        LL_ATON_RT_Main(&NN_Instance_Default);
+        lines(0, 1, out, 5);
+        for (int i = 0; i < 5; ++i) printf("%d ", (int8_t)out[i]);
+        puts("");
+    }
+    return EXIT_SUCCESS;
+}
+"""
+
+
+def test_a_camera_may_fill_the_input_behind_the_cache_as_in_st_s_application(tmp_path):
+    """It also takes assert, printf and ST's cache calls from ll_aton_runtime.h alone."""
+    model = small_model()
+    nnkiln.compile(load_built(*model), "portable", compat="ll_aton", name="network").save(tmp_path)
+    (tmp_path / "st").mkdir()
+    (tmp_path / "st/npu_cache.h").write_text("static inline void npu_cache_init(void) {}\n")
+    (tmp_path / "st/mcu_cache.h").write_text("int mcu_cache_enable(void);\n")
+    (tmp_path / "main.c").write_text(CAMERA)
+    sources = [path for path in tmp_path.glob("*.c") if path.name != "network_ll_aton.c"]
+    run([need("gcc"), *STRICT, "-Ist", *sources, "-o", "main"], tmp_path)
+    printed = numbers(run([tmp_path / "main"], tmp_path))
+    assert printed == [filled_answer(model, factor) for factor in (3, 4, 5)]

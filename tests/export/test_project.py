@@ -35,6 +35,10 @@ def run_project(folder, passes=True):
         ("portable", {"weights_file": True, "user_inputs": True, "user_outputs": True}),
         ("host", {"name": "test"}),
         ("cortex-m0", {}),
+        ("cortex-m4", {"groups": 2, "group_targets": {1: "cortex-m0"}, "weights_file": True}),
+        pytest.param("cortex-m55", {"compat": "ll_aton", "weights_file": True}, marks=SWEEP),
+        pytest.param("host", {"compat": "tflm", "weights_file": True}, marks=SWEEP),
+        pytest.param(None, {"board": "mps3-an547", "groups": 3, "stream": 9}, marks=SWEEP),
         (None, {"board": "mps3-an547", "weights_file": True, "memories": {"sram": "64K"}}),
         pytest.param("cortex-m3", {"iso_c": True}, marks=SWEEP),
         pytest.param("cortex-m4", {"weights_file": True, "self_test": True}, marks=SWEEP),
@@ -188,3 +192,85 @@ def test_the_run_target_says_why_a_board_cannot_be_emulated(tmp_path):
     nnkiln.compile(load_built(*small_model()), board="pico2").save(tmp_path, project=True)
     run([need("cmake"), "-S", "project", "-B", "build"], tmp_path)
     assert "QEMU cannot emulate" in run(["cmake", "--build", "build", "-t", "run"], tmp_path, 2)
+
+
+ETHOS_U = {
+    "CMakeLists.txt": """
+cmake_minimum_required(VERSION 3.16)
+project(stand_in C)
+if(NOT ETHOSU_TARGET_NPU_CONFIG STREQUAL ethos-u55-64)
+    message(FATAL_ERROR "another NPU")
+endif()
+add_library(ethosu_core_driver STATIC driver.c)
+target_include_directories(ethosu_core_driver PUBLIC .)
+""",
+    "ethosu_driver.h": """
+#include <stddef.h>
+#include <stdint.h>
+struct ethosu_driver { volatile int interrupts; };
+int ethosu_init(struct ethosu_driver *, void *const, const void *, size_t, uint32_t, uint32_t);
+void ethosu_irq_handler(struct ethosu_driver *);
+""",
+    "driver.c": """
+#include <stdio.h>
+#include <stdlib.h>
+#include "ethosu_driver.h"
+_Static_assert(NPU_QCONFIG == 1 && NPU_REGIONCFG_0 == 1, "as for Sram_Only");
+static struct ethosu_driver *only;
+int ethosu_init(struct ethosu_driver *driver, void *const base, const void *fast, size_t bytes,
+                uint32_t secure, uint32_t privileged)
+{
+    only = driver;
+    return !(malloc(8) && base == (void *)0x58102000 && !fast && !bytes && secure && privileged);
+}
+void ethosu_irq_handler(struct ethosu_driver *driver) { driver->interrupts++; }
+struct ethosu_driver *ethosu_reserve_driver(void) { return only; }
+void ethosu_release_driver(struct ethosu_driver *driver) { (void)driver; }
+int ethosu_invoke_v3(struct ethosu_driver *driver, const void *commands, const int command_bytes,
+                     uint64_t *const bases, const size_t *sizes, const int count, void *user)
+{
+    (void)commands, (void)command_bytes, (void)sizes, (void)user;
+    ((volatile uint32_t *)0xe000e200)[56 / 32] = 1u << 56 % 32; /* Raise the NPU's interrupt. */
+    __asm__ volatile("dsb; isb");
+    if (driver->interrupts && count > 1 && bases[1] >> 24 == 0x21) puts("the NPU was given a job");
+    return -1;
+}
+""",
+}
+"""A stand-in with the declarations and CMake names of Arm's core driver. It computes nothing."""
+
+
+@SWEEP
+def test_a_project_starts_the_ethos_u_and_links_the_driver_that_it_is_given(tmp_path):
+    pytest.importorskip("ethosu.vela")
+    need(ARM_GCC)
+    options = {"npu": "ethos-u55-64", "vela_memory_mode": "Sram_Only"}
+    build = nnkiln.compile(load_built(*small_model()), "cortex-m55", **options)
+    driver, out = tmp_path / "core driver", tmp_path / "out"
+    with pytest.raises(nnkiln.InputError, match="Say where it is with --driver"):
+        build.save(out, project=True)
+    with pytest.raises(nnkiln.InputError, match="does not exist"):
+        build.save(out, project=True, driver=driver)
+    driver.mkdir()
+    for name, text in ETHOS_U.items():
+        (driver / name).write_text(text)
+    build.save(out, project=True, driver=driver)
+    build_project(out)
+    qemu = [need("qemu-system-arm"), "-M", "mps3-an547", "-display", "none", "-semihosting"]
+    printed = run([*qemu, "-kernel", "build/model_self_test.elf"], out, 6)
+    assert "the NPU was given a job" in printed and "the driver gave an error" in printed
+    assert "cannot emulate this NPU" in run(["cmake", "--build", "build", "-t", "run"], out, 2)
+
+
+def test_a_project_links_a_vendor_s_library(tmp_path):
+    b = Builder()
+    b.dense(b.input((1, 8)), 4, per_channel=False)
+    (tmp_path / "nn.c").write_text("""
+        const char *xa_nnlib_get_lib_version_string(void) { return "4.1.0"; }
+        int xa_nn_fully_connected_sym8sxasym8s_asym8s() { return -1; }""")
+    run([need("gcc"), "-c", "nn.c"], tmp_path)
+    run([need("ar"), "rc", "lib nn.a", "nn.o"], tmp_path)
+    out = tmp_path / "out"
+    nnkiln.compile(load_built(b), "hifi4").save(out, project=True, driver=[tmp_path / "lib nn.a"])
+    build_project(out)
+    assert "the driver gave an error" in run_project(out, passes=False)

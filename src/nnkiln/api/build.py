@@ -16,15 +16,14 @@ from nnkiln.apps.vision.processing import Processing, Request
 from nnkiln.backend import compiler
 from nnkiln.backend.codegen.program import Program
 from nnkiln.execute.devices import Device, open_device
-from nnkiln.execute.devices.agent import DEFAULT_BAUD, SerialBoard, agent_files
+from nnkiln.execute.devices.agent import DEFAULT_BAUD, SerialBoard
 from nnkiln.execute.profile import Profile, profile, summarize
-from nnkiln.execute.toolchains import Toolchain, build_library
+from nnkiln.execute.toolchains import Toolchain
 from nnkiln.execute.verify import DEFAULT_TOLERANCE, Verification, verify
-from nnkiln.export.fastrpc import fastrpc_files
+from nnkiln.export import export
+from nnkiln.export.conflicts import Case, check_conflicts
+from nnkiln.export.exporter import Files, Product
 from nnkiln.export.layout import Layout
-from nnkiln.export.project import project_files
-from nnkiln.export.tidl import pipeline_files
-from nnkiln.export.wrappers import Wrappers
 from nnkiln.ir.ops.control import custom_nodes
 from nnkiln.ir.ops.offloaded import check_executable
 from nnkiln.report.documents import Document, build_document
@@ -33,7 +32,7 @@ from nnkiln.report.groups import with_groups
 from nnkiln.report.offload import with_partition
 from nnkiln.support.declarations import from_keywords
 from nnkiln.support.errors import InputError
-from nnkiln.support.options import Extras, Options, PixelFormat, Resize, TaskKind, refuse
+from nnkiln.support.options import Extras, Options, PixelFormat, Resize, TaskKind
 from nnkiln.support.progress import announce
 
 
@@ -55,12 +54,14 @@ class Build:
     @property
     def files(self) -> Mapping[str, str]:
         """The C sources and headers, and any linker fragment, by file name."""
-        return {**self.program.files, **self._wrappers.files}
+        return self._product.files.sources
 
     @cached_property
-    def _wrappers(self) -> Wrappers:
-        processing = self._processing.files
-        return Wrappers(self.model.graph, self.program, self.options, self._layout, processing)
+    def _product(self) -> Product:
+        program = self.program
+        binaries = {f"{self.name}_{region.name}.bin": data for region, data in program.external}
+        files = Files({**program.files, **self._processing.files}, binaries)
+        return export(Product(program, self.options, self.toolchain, self._layout, files))
 
     def with_processing(
         self,
@@ -87,7 +88,10 @@ class Build:
         target = self.toolchain.target
         report = build_document(self.model.path, target, self.options, self.program, costs)
         report = with_groups(with_partition(report, self.program.partition), self.program)
-        report |= self._wrappers.document(costs.estimated_cycles) | self._processing.document
+        report |= {
+            "weights_file_bytes": sum(region.size for region, _ in self.program.external),
+            "board": self._layout and self._layout.document(costs.estimated_cycles),
+        } | self._processing.document
         return report | {"toolchain": self.toolchain.description} if measured else report
 
     def save(self, folder: StrPath, **keywords: Any) -> list[Path]:
@@ -97,31 +101,15 @@ class Build:
         `lib=True`. Only files that an earlier save made under the same name are replaced.
         """
         extras = from_keywords(Extras, keywords)
-        lib, agent, project, fastrpc = extras.lib, extras.agent, extras.project, extras.fastrpc
-        self._refuse_groups(fastrpc=fastrpc)
-        compiler.check_octets(self.toolchain.target, agent=agent, project=project)
-        pipeline = {}
-        if self.program.groups:
-            pipeline = pipeline_files(self.program)
-            if (lib or project) and {each.target for each in self.program.groups} != {
-                self.toolchain.target
-            }:
-                raise InputError("--lib and --project need every group to be for --target")
-        library = build_library(self.name, self.files, self.toolchain) if lib else None
-        extra = agent_files(self.program, self.toolchain.target.name) if agent else {}
-        files: dict[str, str | bytes] = {
-            **self.files,
-            **extra,
-            **pipeline,
-            **self._wrappers.binaries,
-            **(fastrpc_files(self._wrappers, self.toolchain) if fastrpc else {}),
-        }
-        editable = project_files(self._wrappers, self.toolchain) if project else None
-        return save_build(Path(folder), self.report(), files, library, editable)
+        self._check(extras)
+        files = export(replace(self._product, extras=extras)).files
+        contents = {**files.sources, **files.others}
+        return save_build(Path(folder), self.report(), contents, None, files.editable)
 
     def open(self, *, port: str | None = None, baud: int = DEFAULT_BAUD) -> Device:
         """Start the code: natively, on the target's emulator, or on the board at a serial port."""
         if port is not None:
+            self._check(None, "--port")
             return SerialBoard(
                 self.program, self.toolchain, port, baud, bool(self.model.graph.state)
             )
@@ -175,14 +163,13 @@ class Build:
 
     def trade_offs(self) -> tuple[compiler.TradeOff, ...]:
         """List plans, fastest first, by their `ram_bytes` and estimated `instructions`."""
-        self._refuse_groups(trade_offs=True)
+        self._check(None, "--trade-offs")
         announce("Comparing plans")
         graph = (self.program.partition or self.model).graph
         return compiler.trade_offs(graph, self.toolchain.target, self.options)
 
-    def _refuse_groups(self, **asked: object) -> None:
-        if self.program.groups:
-            refuse(asked, "cannot apply to layer groups")
+    def _check(self, extras: Extras | None, *flags: str) -> None:
+        check_conflicts(Case(self.model.graph, self.toolchain.target, self.options), extras, *flags)
 
 
 def check_runnable(build: Build) -> None:

@@ -10,10 +10,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from nnkiln import export
 from nnkiln.api.build import Build
+from nnkiln.api.edges import change_edges, float_edge_notices
 from nnkiln.api.model import Model
 from nnkiln.backend.stages import generate_program
 from nnkiln.execute.toolchains import find_toolchain
+from nnkiln.export.conflicts import Case, check_conflicts
 from nnkiln.export.fitting import choose_target, fit
 from nnkiln.export.tvmc import make_artifacts
 from nnkiln.export.tvmc.request import read_request
@@ -34,7 +37,8 @@ def compile(model: Model, target: str | None = None, **keywords: Any) -> Build:
     `nnkiln compile --help`, with underscores. A size is in bytes, or text such as "48K".
     `memories` maps names to sizes, fastest first, and `group_targets` groups to targets.
     `groups` is a number, or maps layers to groups.
-    With `stream`, the inputs of the build and of its `model` are so many new time steps.
+    With `stream`, the inputs of the build and of its `model` are so many new time steps. Those
+    and the outputs also follow `input_type`, `output_type` and `input_layout`.
     `cc`, `float_abi` and `cflags` do not change the C: they say how to build it, for a library
     or a run.
     """
@@ -48,21 +52,23 @@ def compile(model: Model, target: str | None = None, **keywords: Any) -> Build:
         board=board.name if board else None,
         npu=None if options.npu is None else find_npu(options.npu).name,
     )
-    if options.groups is not None and options.layer_groups is not None:
-        raise InputError("--groups and --layer-groups both choose the groups", "Give one of them.")
-    if not isinstance(keywords.get("groups"), int | None):
+    if not isinstance(options.groups, int | None) and options.layer_groups is None:
         options = replace(options, groups=None, layer_groups=keywords["groups"])
     core = choose_target(target, board)
+    check_conflicts(Case(model.graph, core, options))
     toolchain = find_toolchain(core, options.cc, options.float_abi, options.cflags)
     announce(f"Compiling {model.path.name} for {core.name}")
     try:
+        graph = change_edges(model.graph, options)
         if options.stream is not None:
-            model = Model(model.path, over_window(model.graph, options.stream))
-        generate = partial(generate_program, model.graph, core)
-        options, program, layout = fit(generate, options, board)
+            graph = over_window(graph, options.stream)
+        generate = partial(generate_program, graph, core)
+        options, program, layout = fit(generate, export.prepare(options), board)
     except (InputError, CheckError) as error:
         raise type(error)(f"{model.path}: {error.summary}", *error.details) from error
-    return Build(model, options, toolchain, program, layout)
+    if notices := tuple(float_edge_notices(program)):
+        graph = replace(graph, notices=graph.notices + notices)
+    return Build(replace(model, graph=graph), options, toolchain, program, layout)
 
 
 def tvmc_compile(arguments: Mapping[str, object] | Namespace) -> list[Path]:
@@ -71,7 +77,7 @@ def tvmc_compile(arguments: Mapping[str, object] | Namespace) -> list[Path]:
     The keys are the command's options, with hyphens or underscores, and `FILE` is the model.
     """
     given = vars(arguments) if isinstance(arguments, Namespace) else arguments
-    made = make_artifacts(read_request(given))
+    made = make_artifacts(read_request(given), partial(warnings.warn, stacklevel=4))
     for warning in made.warnings:
         warnings.warn(warning, stacklevel=2)
     return list(made.paths)

@@ -25,7 +25,7 @@ from nnkiln.ir import Graph
 from nnkiln.passes import canonicalize
 from nnkiln.passes.streaming import compute_increments
 from nnkiln.support.errors import CheckError, InputError
-from nnkiln.support.options import Options, refuse
+from nnkiln.support.options import Options
 from nnkiln.support.sizes import format_size
 from nnkiln.targets import Target
 
@@ -54,7 +54,6 @@ class LayerKernels:
 
 
 def generate(graph: Graph, target: Target, options: Options) -> Program:
-    check_octets(target, npu=options.npu, weights_file=options.weights_file, compat=options.compat)
     partition = offload(graph, options)
     try:
         program = _program(graph, partition, target, options)
@@ -72,12 +71,6 @@ def generate(graph: Graph, target: Target, options: Options) -> Program:
             f" {format_size(target.address_bytes)}.",
         )
     return replace(program, partition=partition)
-
-
-def check_octets(target: Target, **asked: object) -> None:
-    """Refuse what works on 8-bit bytes, for a core that has none."""
-    if target.word_bytes > 1:
-        refuse(asked, f"needs 8-bit bytes, which {target.name} lacks")
 
 
 def _program(

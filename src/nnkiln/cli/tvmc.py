@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from nnkiln.cli.output import Json, present, working
+from nnkiln.cli.output import Json, note, present, working
 
 if TYPE_CHECKING:
     from nnkiln.report.documents import Document
@@ -46,6 +46,10 @@ def compile(
     input_shapes: Annotated[
         str | None, typer.Option(help='Fix open lengths, as in "input:[1,3,128,1]".')
     ] = None,
+    ti_tvmc: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="TI's own tvmc, for type=hard. By default, on the PATH."),
+    ] = None,
     allow_cpu_fallback: Annotated[
         bool,
         typer.Option("--allow-cpu-fallback", help="Take type=hard, but run the model on the CPU."),
@@ -55,7 +59,7 @@ def compile(
     executor: _Fixed = None,
     executor_aot_interface_api: _Fixed = None,
     executor_aot_unpacked_api: _Fixed = None,
-    # These two steer TVM's own passes, so they have no effect here.
+    # These two steer TVM's own passes, so they matter only to TI's compiler.
     pass_config: Annotated[list[str] | None, typer.Option(hidden=True)] = None,
     opt_level: Annotated[int, typer.Option("--opt-level", "-O", hidden=True)] = 3,
     as_json: Json = False,
@@ -68,12 +72,19 @@ def compile(
     from nnkiln.support.sizes import format_size
 
     with working():
-        made = make_artifacts(read_request(context.params))
-    arena, constants = made.program.regions[0].size, made.program.constant_bytes
+        made = make_artifacts(read_request(context.params), note)
+    program = made.program
+    arena, constants = (
+        (program.regions[0].size, program.constant_bytes) if program else (None, None)
+    )
 
     def show(report: "Document") -> None:
         say(f"Wrote {', '.join(report['files'])} to {output.parent}")
-        say(f".rodata.tvm holds {format_size(constants)}, .bss.noinit.tvm {format_size(arena)}.")
+        if arena is None or constants is None:
+            say("TI's own compiler made them.")
+        else:
+            sizes = f"{format_size(constants)}, .bss.noinit.tvm {format_size(arena)}"
+            say(f".rodata.tvm holds {sizes}.")
 
     report = document(
         files=[path.name for path in made.paths],

@@ -16,13 +16,20 @@ from typing import Any, Literal
 
 from nnkiln.support.declarations import changed, declarations, option
 from nnkiln.support.errors import InputError
-from nnkiln.support.names import check_memory_names, check_model_name
+from nnkiln.support.names import (
+    check_memory_names,
+    check_model_name,
+    identifier_fault,
+    suggest_name,
+)
 from nnkiln.support.sizes import parse_size
 from nnkiln.support.words import split_words
 
 Goal = Literal["speed", "ram", "flash"]
 FloatAbi = Literal["hard", "softfp", "soft"]
-Compat = Literal["ll_aton"]
+Compat = Literal["ll_aton", "tflm"]
+PortType = Literal["int8", "uint8", "int16", "float32", "float"]
+PortLayout = Literal["nhwc", "nchw", "chlast", "chfirst"]
 Resize = Literal["stretch", "crop", "letterbox"]
 PixelFormat = Literal["rgb888", "rgb565", "yuyv", "gray"]
 TaskKind = Literal["classify", "detect"]
@@ -35,12 +42,13 @@ HARDWARE = "Hardware"
 FILES = "Files to write"
 MEMORY = "Speed and memory"
 INTERFACE = "The C interface"
+EDGES = "Inputs and outputs"
 PICTURES = "Camera frames and results"
 GROUPS = "Layer groups"
 NPU = "NPU"
 COMPILER = "C compiler"
 READING = "Reading the model"
-HEADINGS = (HARDWARE, FILES, MEMORY, INTERFACE, PICTURES, NPU, GROUPS, COMPILER, READING)
+HEADINGS = (HARDWARE, FILES, MEMORY, INTERFACE, EDGES, PICTURES, NPU, GROUPS, COMPILER, READING)
 """In the order of `--help`."""
 
 
@@ -76,6 +84,17 @@ def _numbered_targets(texts: list[str], flag: str) -> object:
                 f"{flag} takes GROUP=TARGET, not {text!r}", f"For example: {flag} 2=cortex-m4"
             )
     return {int(number): target for number, _, target in parts}
+
+
+def _array_name(name: str) -> str:
+    if reason := identifier_fault(name):
+        raise InputError(f"--model-array {name[:100]!r} {reason}", f"Try {suggest_name(name)}.")
+    return name
+
+
+def _paths(given: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> tuple[str, ...]:
+    paths = [given] if isinstance(given, str | os.PathLike) else given
+    return tuple(str(os.fspath(path)) for path in paths)
 
 
 def _words(flag: str) -> Callable[[str | Sequence[str]], tuple[str, ...]]:
@@ -154,7 +173,40 @@ class Options:
     )
     self_test: bool = option(False, INTERFACE, "Add NAME_self_test, a known-answer check.")
     compat: Compat | None = option(
-        None, INTERFACE, "Add ST's LL_ATON calls, so that code written for them builds."
+        None,
+        INTERFACE,
+        "Add another library's calls, so that code written for it builds: ST's LL_ATON, or TFLite"
+        " Micro.",
+    )
+    model_array: str | None = option(
+        None,
+        INTERFACE,
+        "With --compat tflm: the array that your code gives to GetModel. By default,"
+        " g_NAME_model_data.",
+        "NAME",
+        read=_array_name,
+    )
+
+    input_type: PortType | None = option(
+        None,
+        EDGES,
+        "Take the inputs in this type: int8, uint8, int16 or float32.",
+        "TYPE",
+        flags=("--input-type", "--input-data-type"),
+    )
+    output_type: PortType | None = option(
+        None,
+        EDGES,
+        "Give the outputs in this type.",
+        "TYPE",
+        flags=("--output-type", "--output-data-type"),
+    )
+    input_layout: PortLayout | None = option(
+        None,
+        EDGES,
+        "Take images with their channels last (nhwc, chlast) or first (nchw, chfirst).",
+        "LAYOUT",
+        flags=("--input-layout", "--inputs-ch-position"),
     )
 
     npu: str | None = option(
@@ -273,14 +325,16 @@ class Extras:
     project: bool = option(
         False, FILES, "Add CMake and Zephyr files, and a program that runs the self-test."
     )
+    driver: tuple[str, ...] = option(
+        (),
+        FILES,
+        "For --project with an NPU or a vendor's library: a library, C file or folder of it to"
+        " link. Repeat it for several.",
+        "PATH",
+        read=_paths,
+        collect=lambda texts, _: texts,
+    )
     agent: bool = option(False, FILES, "Add NAME_agent.c, the firmware that --port talks to.")
     fastrpc: bool = option(
         False, FILES, "For Hexagon: add the libraries that run it from Linux, in fastrpc/."
     )
-
-
-def refuse(asked: Mapping[str, object], reason: str, *details: str) -> None:
-    """Raise for the first of these keywords that is set, naming its flag."""
-    for keyword in filter(asked.get, asked):
-        flag = keyword.replace("memories", "memory").replace("_", "-")
-        raise InputError(f"--{flag} {reason}", *details)

@@ -24,6 +24,7 @@ static void transfer(int writing, void *start, size_t bytes)
     }
 }
 
+void *memmove(void *, const void *, size_t);
 void *memcpy(void *, const void *, size_t), *memset(void *, int, size_t);
 void __hexagon_divsi3(void), __hexagon_udivsi3(void), __hexagon_modsi3(void), __hexagon_divsf3(void);
 
@@ -54,7 +55,7 @@ static uint32_t resolve(const char *name)
 #define OWN(function) {#function, function}
     static const struct { const char *name; void *address; } exports[] = {
         {"malloc", allocate}, {"free", release}, {"qurt_hvx_lock", lock}, {"qurt_hvx_unlock", unlock},
-        OWN(memcpy), OWN(memset), OWN(__hexagon_divsi3), OWN(__hexagon_udivsi3),
+        OWN(memcpy), OWN(memmove), OWN(memset), OWN(__hexagon_divsi3), OWN(__hexagon_udivsi3),
         OWN(__hexagon_modsi3), OWN(__hexagon_divsf3), {NULL, NULL},
     };
     int i = 0;
@@ -84,7 +85,12 @@ static dispatcher load(void)
         if (segment[0] == loadable) memcpy(image + segment[2], file + segment[1], segment[4]);
         if (segment[0] == dynamic) entry = (const uint32_t *)(image + segment[2]);
     }
-    for (; entry[0]; entry += 2) if (entry[0] < 32) tags[entry[0]] = entry[1];
+    uint32_t version = 2; /* DT_HEXAGON_VER, which the Hexagon ABI requires to be 3. */
+    for (; entry[0]; entry += 2) {
+        if (entry[0] < 32) tags[entry[0]] = entry[1];
+        if (entry[0] == 0x70000001) version = entry[1];
+    }
+    require(version == 3);
     const symbol *const table = (const symbol *)(image + tags[symbols]);
     for (int calls = 0; calls < 2; ++calls) {
         const uint32_t *fix = (const uint32_t *)(image + tags[calls ? plt : data]);

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -224,10 +225,12 @@ def test_a_library_from_another_build_is_refused(board, classifier, tmp_path):
     assert not list(tmp_path.rglob("*.so"))
 
 
-def test_the_dsp_s_library_has_two_segments_and_one_export(classifier):
+def test_the_dsp_s_library_has_two_segments_one_export_and_the_abi_s_version(classifier):
     with (classifier[0] / "fastrpc" / "libnet_skel.so").open("rb") as file:
         elf = ELFFile(file)
         assert [each["p_flags"] for each in elf.iter_segments("PT_LOAD")] == [5, 6]
+        tags = dict(struct.iter_unpack("<II", elf.get_section_by_name(".dynamic").data()))
+        assert tags[0x70000001] == 3 and not tags.keys() & {15, 29}  # No search path.
         symbols = elf.get_section_by_name(".dynsym").iter_symbols()
         exported = [each.name for each in symbols if each["st_shndx"] != "SHN_UNDEF"]
     assert exported == ["net_skel_handle_invoke"]
@@ -239,17 +242,25 @@ def test_our_declarations_agree_with_the_public_headers(classifier, tmp_path):
     for_linux(*PUBLIC, f"-I{classifier[0]}/fastrpc/host", "-c", source, "-o", tmp_path / "x.o")
 
 
-@pytest.mark.parametrize(
-    ("options", "message"),
-    [
-        ({"target": "cortex-m4"}, "is for Hexagon, not cortex-m4"),
-        ({"target": TARGET, "user_inputs": True}, "combined with --user-inputs"),
-        ({"target": TARGET, "weights_file": True}, "combined with --weights-file"),
-    ],
-)
-def test_what_cannot_go_through_fastrpc_is_refused(tmp_path, options, message):
+@pytest.mark.sweep
+def test_groups_streaming_buffers_and_a_weights_file_go_through_too(board, tmp_path):
     b = Builder()
-    build = nnkiln.compile(load_built(b, b.dense(b.input((1, 8)), 4)), **options)
-    with pytest.raises(nnkiln.InputError, match=message):
+    b.dense(b.conv(b.conv(b.input((1, 12, 2, 8)), 8, (3, 1)), 8, (3, 1)), 5)
+    options = dict.fromkeys(("user_inputs", "user_outputs", "weights_file"), True)
+    options |= {"groups": 2, "stream": 4, "memories": {"fast": 512, "slow": "64K"}}
+    nnkiln.compile(load_built(b), TARGET, name="net", **options).save(tmp_path, fastrpc=True)
+    assert board.deploy(tmp_path, "me@rb3", "--folder", "all", "--unsigned").returncode == 0
+    folder, include = board.home / "all", f"-I{tmp_path}/fastrpc/host"
+    for_linux(include, HERE / "every_option.c", folder / "libnet_stub.so", "-o", folder / "app")
+    (window,) = b.random_inputs()
+    weights = (tmp_path / "net_weights.bin").read_bytes()
+    done = board.run("all", "app", stdin=weights + window.tobytes())
+    assert (done.returncode, done.stdout) == (0, tflite_micro(b.tflite(), [window])[0].tobytes())
+
+
+def test_another_target_is_refused(tmp_path):
+    b = Builder()
+    build = nnkiln.compile(load_built(b, b.dense(b.input((1, 8)), 4)), "cortex-m4")
+    with pytest.raises(nnkiln.InputError, match="a target other than Hexagon"):
         build.save(tmp_path, fastrpc=True)
     assert not list(tmp_path.iterdir())

@@ -166,7 +166,7 @@ def test_an_application_links_and_runs_on_an_emulated_arm(cpu, model, target):
     symbols = run(["arm-none-eabi-objdump", "-t", "out/mod.a"], ".")
     assert bool(re.search(r"__aeabi_(c?[fd](?!iv)|\w+2[fd])", symbols)) != integers
     assert re.search(r"O \.bss\.noinit\.tvm\s+\w+ arena", symbols)
-    sections = re.findall(r" O (\S+)\s+\w+ tvmgen_default_model_[a-z]+_\d+", symbols)
+    sections = re.findall(r" O (\S+)\s+\w+ tvmgen_default_model_layer\d+_\w+", symbols)
     assert set(sections) == {".rodata.tvm"}
 
 
@@ -190,16 +190,69 @@ def test_modelmaker_s_dictionary_and_unsigned_edges_behind_a_transpose():
     assert numbers(run_here()) == expected
 
 
+QUANTIZING = r"""
+#include <math.h>
+#include <stdio.h>
+#include "tvmgen_default.h"
+#ifdef TVMGEN_DEFAULT_BIAS_LEN
+#error "TI's library would normalize as for its NPU"
+#endif
+static const float real[] = {%s};
+int main(void)
+{
+    BYTE features[sizeof real / sizeof *real], scores[4 + 1] = {0, 0, 0, 0, 99};
+    struct tvmgen_default_inputs inputs = {features};
+    struct tvmgen_default_outputs outputs = {scores};
+    for (unsigned i = 0; i < sizeof real / sizeof *real; i++) {
+        const float steps = floorf(real[i] * tvmgen_default_input_reciprocal_scale_data[0] + 0.5f);
+        features[i] = fminf(fmaxf(steps + tvmgen_default_input_zero_point_data[0], -128), 127);
+    }
+    if (tvmgen_default_run(&inputs, &outputs)) return 1;
+    for (int i = 0; i < 5; i++) printf("%%d ", scores[i]);
+}
+"""
+"""The arithmetic and the types of ModelMaker's feature_extract.c, for generic quantization."""
+
+
+@pytest.mark.parametrize("stored", [np.int8, np.uint8])
+def test_generic_quantization_gets_int8_edges_and_the_arrays_that_ti_s_library_reads(stored):
+    s, offset = Sketch(), 128 * (stored is np.uint8)
+
+    def rounded(x, scale, zero_point):
+        pair = np.float32(scale), stored(zero_point + offset)
+        return s.DequantizeLinear(s.QuantizeLinear(x, *pair), *pair)
+
+    taps = np.random.default_rng(1).integers(-9, 9, (4, 3, 128, 1), np.int8)
+    weights = s.DequantizeLinear(taps, np.float32(2**-6), np.int8(0))
+    s.Flatten(rounded(s.Conv(rounded(s.input(1, 3, 128, 1), 0.0625, -8), weights), 0.125, 5))
+    onnx.save(s.model(), "int_model.onnx")
+    x = np.random.default_rng(2).normal(0, 2, (1, 3, 128, 1)).astype(np.float32)
+    expected = [round(value / 0.125) + 5 for value in oracle("int_model.onnx", x)]
+    nnkiln.tvmc_compile(C28 | {"target": f"c, ti-npu type=soft {INTEGERS}"})
+    values = ", ".join(f"{value.hex()}f" for value in x.ravel().tolist())
+    Path("main.c").write_text(QUANTIZING % values)
+    run(["gcc", *STRICT, "-DBYTE=int16_t", "-Iout", "main.c", "out/mod.a", "-lm", "-o", "app"], ".")
+    assert numbers(run(["./app"], ".")) == [[*expected, 99]] and len(set(expected)) == 4
+
+
+@pytest.mark.parametrize("option", ["skip_normalize", "output_int"])
+def test_an_edge_that_cannot_have_8_bits_is_an_error(option):
+    s = Sketch()
+    s.MatMul(s.input(1, 4), s.random(4, 2))
+    onnx.save(s.model(), "int_model.onnx")
+    with pytest.raises(nnkiln.InputError, match=f"{option}=true, but the .* cannot be int8"):
+        nnkiln.tvmc_compile(C28 | {"target": f"c, ti-npu type=soft {option}=true"})
+    assert not Path("out").exists()
+
+
 def test_a_float_model_keeps_its_types_and_two_modules_link_together():
     s = Sketch()
     s.MatMul(s.input(1, 4), s.random(4, 2))
     onnx.save(s.model(), "floats.onnx")
-    hard = C28 | {"target": f"c, ti-npu {INTEGERS}", "allow_cpu_fallback": True}
-    with pytest.warns(UserWarning) as caught:
+    hard = C28 | {"target": "c, ti-npu", "allow_cpu_fallback": True}
+    with pytest.warns(UserWarning, match="NPU is not used"):
         nnkiln.tvmc_compile(hard | {"FILE": "floats.onnx", "module_name": "b", "output": "b/b.a"})
-        nnkiln.tvmc_compile(hard)
-    said = " ".join(str(each.message) for each in caught)
-    assert all(text in said for text in ("no normalization", "output 0 float", "NPU is not used"))
+        nnkiln.tvmc_compile(hard | {"target": f"c, ti-npu {INTEGERS}"})
     assert "Tensor[(1, 4), float32]" in Path("b/tvmgen_b.h").read_text()
     Path("other.cpp").write_text(
         '#include "out/tvmgen_default.h"\n#include "b/tvmgen_b.h"\n'

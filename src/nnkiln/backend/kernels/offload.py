@@ -29,6 +29,8 @@ class OffloadedKernel(Kernel[Job[Meaning]]):
     operator = Job
     scratch_type = "uint8_t"
     fallible = True
+    driver_definitions: tuple[str, ...] = ()
+    """The macros that the NPU's driver must be built with, as NAME=VALUE."""
     alignment = CACHE_LINE
     """With regions of whole lines, invalidating a buffer cannot lose the data of other code."""
 

@@ -10,9 +10,8 @@ from nnkiln.backend.partition.subgraphs import extract, form_subgraphs
 from nnkiln.ir import Graph, Node
 from nnkiln.ir.ops import Reshape
 from nnkiln.ir.ops.offloaded import Offloaded
-from nnkiln.passes import PASSES
+from nnkiln.passes import canonicalize_for_any_device
 from nnkiln.passes.streaming import compute_increments
-from nnkiln.passes.tables import tabulate_functions
 from nnkiln.support.errors import InputError
 from nnkiln.support.options import Options
 from nnkiln.support.progress import announce
@@ -63,7 +62,7 @@ def survey(graph: Graph, name: str | None) -> Partition | None:
 
 
 def _compiled(graph: Graph, npu: Npu, options: Options) -> Partition:
-    prepared = _prepared(graph)
+    prepared = compute_increments(canonicalize_for_any_device(graph))
     compiler = npu.accelerator.compiler(prepared, options)
     refusals = {node: why for node in prepared.nodes if (why := compiler.refuses(node))}
     done: dict[tuple[Node, ...], Conversion] = {}
@@ -81,13 +80,6 @@ def _compiled(graph: Graph, npu: Npu, options: Options) -> Partition:
             source = replace(graph, state=prepared.state)
             return summarize(npu, source, [_named(part, npu) for part in parts], refusals)
         assert len(refusals) > known
-
-
-def _prepared(graph: Graph) -> Graph:
-    """A table has no TFLite form, so the passes from there on are for what stays on the CPU."""
-    for rewrite in PASSES[: PASSES.index(tabulate_functions)]:
-        graph = rewrite(graph)
-    return compute_increments(graph)
 
 
 def _worthwhile(graph: Graph, refusals: dict[Node, Refusal]) -> list[Part]:

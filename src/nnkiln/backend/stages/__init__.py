@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from nnkiln.backend.codegen.program import Program
-from nnkiln.backend.compiler import check_octets, generate
+from nnkiln.backend.compiler import generate
 from nnkiln.backend.stages.balance import balanced
 from nnkiln.backend.stages.division import count_layers, divide, parse_layer_map
 from nnkiln.backend.stages.joining import join
@@ -43,8 +43,6 @@ def _cut(graph: Graph, target: Target, options: Options) -> tuple[list[Graph], S
     for number in own.keys() - range(1, count + 1):
         raise InputError(f"group {number} is given a target, but the groups are 1 to {count}")
     targets = [find_target(own[n]) if n in own else target for n in range(1, count + 1)]
-    for each in targets:
-        check_octets(each, groups=True)
     if options.stream:
         # Before the cut, so that every stage computes, and hands on, only the newest time steps.
         graph = compute_increments(canonicalize_for_any_device(graph))

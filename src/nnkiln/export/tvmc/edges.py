@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -10,7 +12,11 @@ import numpy as np
 from nnkiln.export.tvmc.request import Request
 from nnkiln.ir import Array, Graph, Node, Tensor, ops
 from nnkiln.passes.dead_layers import drop_dead_layers
+from nnkiln.passes.edge_types import retype_inputs, retype_outputs, stored_output
+from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
+_INT8, _UINT8 = np.dtype(np.int8), np.dtype(np.uint8)
 _LEAST_SHIFT, _MOST_SHIFT = 8, 16
 """With fewer bits, truncating before the shift is often wrong. More leave outliers no room."""
 
@@ -23,6 +29,8 @@ class Edge:
     dtype: np.dtype[Any]
     offset: int = 0
     """What the model's stored value exceeds the application's by."""
+    quantized: bool = False
+    """The application quantizes it, with the scale and the zero point that the header gives."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,33 +53,47 @@ class Edges:
 
 
 def cut_edges(graph: Graph, request: Request) -> Edges:
-    """An edge that lacks the layer keeps the model's type, as with TI's compiler."""
+    """TI's applications then have 8-bit buffers, so an edge that cannot be one is an error."""
     inputs = [Edge(tensor, tensor.dtype) for tensor in graph.inputs]
     outputs = [Edge(tensor, tensor.dtype) for tensor in graph.outputs]
-    notices, normalization = list(graph.notices), None
-    if request.skip_normalize:
-        if chain := _normalizing_chain(graph):
-            graph, normalization = _without_normalization(graph, chain)
-            inputs = [_whole_numbers(graph.inputs[0])]
-        else:
-            notices.append("skip_normalize found no normalization of a sole input to skip")
-    for index, tensor in enumerate(graph.outputs if request.output_int else ()):
-        node = graph.producers.get(tensor)
-        if node and isinstance(node.op, ops.Dequantize) and node.inputs[0].dtype.kind in "iu":
-            outputs[index] = _whole_numbers(node.inputs[0])
-        elif tensor.dtype.kind == "f":
-            notices.append(f"output_int leaves output {index} float, as it is not made of integers")
-    graph = replace(graph, outputs=tuple(edge.tensor for edge in outputs), notices=tuple(notices))
+    normalization = None
+    if request.skip_normalize and (chain := _normalizing_chain(graph)):
+        graph, normalization = _without_normalization(graph, chain)
+        inputs = [_whole_numbers(graph.inputs[0]) or Edge(graph.inputs[0], graph.inputs[0].dtype)]
+    elif request.skip_normalize:
+        with _blaming("skip_normalize"):
+            graph = retype_inputs(graph, _INT8)
+            inputs = [_byte(tensor, "input", quantized=True) for tensor in graph.inputs]
+    for index in range(len(outputs) if request.output_int else 0):
+        with _blaming("output_int"):
+            stored = stored_output(graph, index)
+            own = _whole_numbers(stored) if stored else None
+            graph = retype_outputs(graph, stored.dtype if stored and own else _INT8, [index])
+            result = graph.outputs[index]
+            outputs[index] = replace(own, tensor=result) if own else _byte(result, "output")
     return Edges(drop_dead_layers(graph), tuple(inputs), tuple(outputs), normalization)
 
 
-def _whole_numbers(stored: Tensor) -> Edge:
+@contextmanager
+def _blaming(option: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        advice = f"Or say {option}=false, and leave {option.upper()} undefined in the application."
+        raise InputError(f"{option}=true, but {error.summary}", *error.details, advice) from error
+
+
+def _byte(tensor: Tensor, role: str, quantized: bool = False) -> Edge:
+    if tensor.dtype != _INT8:
+        raise InputError(f"the {role} {quoted(tensor.name)} is {tensor.dtype.name}, not 8 bits")
+    return Edge(tensor, _INT8, quantized=quantized)
+
+
+def _whole_numbers(stored: Tensor) -> Edge | None:
     """With a scale of 1 the application has the model's own numbers, so 0 to 255 is uint8."""
-    if stored.scale != 1 or not stored.zero_point:
-        return Edge(stored, stored.dtype)
     limits, zero = np.iinfo(stored.dtype), stored.zero_point
-    ends = (np.min_scalar_type(end - zero) for end in (limits.min, limits.max))
-    return Edge(stored, np.result_type(*ends), zero)
+    dtype = {(-128, 127): _INT8, (0, 255): _UINT8}.get((limits.min - zero, limits.max - zero))
+    return Edge(stored, dtype, zero) if stored.scale == 1 and dtype is not None else None
 
 
 def _normalizing_chain(graph: Graph) -> list[Node]:

@@ -30,6 +30,7 @@ _FIXED = {
     "executor_aot_unpacked_api": ("1", "true"),
 }
 """Other values ask for parts of TVM's run-time library."""
+_PASSED_ON = ("target", "target_c_mcpu", "module_name", "opt_level")
 _NPU_OPTIONS = {
     "type": ("soft", "hard"),
     "mode": ("autogen",),
@@ -59,6 +60,11 @@ class Request:
     cflags: tuple[str, ...]
     npu: bool
     """Whether the header has the NPU's calls."""
+    hands_over: bool
+    """Whether TI's own compiler does the work."""
+    ti_tvmc: str | None
+    passed_on: tuple[str, ...]
+    """The options that go to that compiler as they came."""
     skip_normalize: bool
     output_int: bool
     opt_for_space: bool
@@ -78,12 +84,7 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
         raise InputError("no model was given", 'Give its path under the key "FILE".')
     options = _npu_options(str(_needed(given, "target", '"c, ti-npu type=soft"')))
     npu = options["type"] == "hard"
-    if npu and str(given.get("allow_cpu_fallback")).lower() not in _YES:
-        raise InputError(
-            "type=hard needs TI's own compiler for its NPU, which is closed",
-            "A ti-npu target is hard unless it says type=soft, which runs the model on the CPU.",
-            "--allow-cpu-fallback does too, and keeps the NPU's calls in the header.",
-        )
+    fallback = str(given.get("allow_cpu_fallback")).lower() in _YES
     cpu = str(_needed(given, "target_c_mcpu", "c28")).lower()
     if cpu not in _CORES:
         raise InputError(f"unknown --target-c-mcpu {cpu!r}", f"Choose one of {', '.join(_CORES)}.")
@@ -93,19 +94,34 @@ def read_request(arguments: Mapping[str, Any]) -> Request:
     module = str(given.get("module_name", "default"))
     if not re.fullmatch(r"\w{1,64}", module, re.ASCII):
         raise InputError(f"--module-name takes up to 64 letters, digits and _, not {module!r}")
+    selection = _selection(given.get("input_shapes", {}))
     return Request(
         model=Path(given["file"]),
-        selection=_selection(given.get("input_shapes", {})),
+        selection=selection,
         library=library,
         prefix=f"tvmgen_{module}",
         core=find_target(_CORES[cpu]),
         cross_compiler=_cross_compiler(given, cpu),
         cflags=_cflags(given.get("cross_compiler_options", ())),
         npu=npu,
+        hands_over=npu and ("ti_tvmc" in given or not fallback),
+        ti_tvmc=os.fspath(given["ti_tvmc"]) if "ti_tvmc" in given else None,
+        passed_on=_passed_on(given, selection),
         skip_normalize=options.get("skip_normalize") in _YES,
         output_int=options.get("output_int") in _YES,
         opt_for_space=options.get("opt_for_space") in _YES,
     )
+
+
+def _passed_on(given: Mapping[str, Any], selection: Selection) -> tuple[str, ...]:
+    values = {key: choices[0] for key, choices in _FIXED.items()}
+    values |= {key: given[key] for key in _PASSED_ON if key in given}
+    if selection.input_shapes:
+        shapes = (f"{name}:[{','.join(map(str, s))}]" for name, s in selection.input_shapes.items())
+        values["input_shapes"] = " ".join(shapes)
+    settings = given.get("pass_config", ())
+    pairs = [("pass_config", s) for s in ([settings] if isinstance(settings, str) else settings)]
+    return tuple(f"{_flag(key)}={value}" for key, value in (*values.items(), *pairs))
 
 
 def _flag(key: str) -> str:

@@ -15,7 +15,7 @@ from nnkiln.support.names import identifier_fault
 
 CONSTANTS_SECTION = ".rodata.tvm"
 
-_TEMPLATES = templates("nnkiln.export")
+_TEMPLATES = templates("nnkiln.export.tvmc")
 _TEMPLATES.filters |= {"c_type": c_type, "literal": literal, "dimensions": dimensions}
 _TEMPLATES.globals["linear"] = linear
 
@@ -43,7 +43,7 @@ def tvm_files(request: Request, edges: Edges, program: Program) -> dict[str, str
         "outputs": list(zip(outputs, edges.outputs, strict=True)),
     }
     header, entry = (
-        _TEMPLATES.get_template(f"tvmc/{template}.jinja").render(context)
+        _TEMPLATES.get_template(f"{template}.jinja").render(context)
         for template in ("module.h", "entry.c")
     )
     return {

@@ -25,6 +25,7 @@ class EthosUKernel(OffloadedKernel[EthosU]):
         self.name = job.npu
         if job.cache_offset is None:
             self.scratch_bytes = job.cache_bytes + -job.cache_bytes % CACHE_LINE
+        self.driver_definitions = _settings(_possible_modes(job)[0])
         self.notice = (
             f"This model runs on {job.npu}. Link Arm's Ethos-U core driver, call ethosu_init before"
             " the first run, and call ethosu_irq_handler from the NPU's interrupt. The NPU must be"
@@ -53,20 +54,27 @@ class EthosUKernel(OffloadedKernel[EthosU]):
         ]
 
 
-def _port_settings(job: EthosU) -> str:
+def _settings(mode: MemoryMode) -> tuple[str, ...]:
     """The driver sends what is set to 0 or 1 through the SRAM's AXI port, and 2 or 3 the other."""
+    values = {
+        "QCONFIG": 2 if mode.constants else 1,
+        "REGIONCFG_0": 3 if mode.constants else 1,
+        "REGIONCFG_1": 3 if mode.arena else 0,
+        "REGIONCFG_2": 3 if mode.cache else 1,
+    }
+    return tuple(f"NPU_{name}={value}" for name, value in values.items())
 
-    def settings(mode: MemoryMode) -> str:
-        values = {
-            "QCONFIG": 2 if mode.constants else 1,
-            "REGIONCFG_0": 3 if mode.constants else 1,
-            "REGIONCFG_1": 3 if mode.arena else 0,
-            "REGIONCFG_2": 3 if mode.cache else 1,
-        }
-        return ", ".join(f"NPU_{name}={value}" for name, value in values.items())
 
+def _possible_modes(job: EthosU) -> list[MemoryMode]:
+    """The likeliest first."""
+    if job.memory_mode:
+        return [job.memory_mode]
+    return [_DEDICATED] if job.cache_bytes else [_SHARED, _SRAM_ONLY, _DEDICATED]
+
+
+def _port_settings(job: EthosU) -> str:
+    modes = {mode.name: ", ".join(_settings(mode)) for mode in _possible_modes(job)}
     if mode := job.memory_mode:
-        return f"For Vela's memory mode {mode.name}, build the driver with {settings(mode)}."
-    possible = [_DEDICATED] if job.cache_bytes else [_SHARED, _SRAM_ONLY, _DEDICATED]
-    listed = "; ".join(f"for {mode.name}, {settings(mode)}" for mode in possible)
+        return f"For Vela's memory mode {mode.name}, build the driver with {modes[mode.name]}."
+    listed = "; ".join(f"for {name}, {settings}" for name, settings in modes.items())
     return f"Build the driver for the memory mode that Vela was given: {listed}."

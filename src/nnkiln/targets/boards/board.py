@@ -75,6 +75,9 @@ class Board:
     banks: tuple[Bank, ...]
     """Fastest first."""
     cache: CacheCalls | None = None
+    npu_address: int | None = None
+    """Of an Ethos-U's registers. With its interrupt's number, it lets a project start the NPU."""
+    npu_interrupt: int | None = None
     timing: Flash | None = None
     """The wait states and caches of the memory that holds the code, if they are known."""
 

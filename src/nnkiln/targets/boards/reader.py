@@ -29,12 +29,15 @@ from nnkiln.targets.timing import Flash
 
 VERSION = 1
 
+_NPU_WIRING = {"npu_address": 1 << 32, "npu_interrupt": 496}
 _BOARD_KEYS = (
     "version",
     "description",
     "target",
     "clock_mhz",
     "npu",
+    "npu_address",
+    "npu_interrupt",
     "linker",
     "qemu",
     "memory",
@@ -139,6 +142,10 @@ def _board(entries: dict[str, Any], name: str) -> Board:
     clock = table.value("clock_mhz", (int, float), "a number")
     if clock is not None and not 0 < clock < 100_000:
         table.refuse("clock_mhz", f"cannot be {clock}", "Give megahertz, such as 120.")
+    wiring = {key: table.value(key, (int,), "a whole number") for key in _NPU_WIRING}
+    for key, limit in _NPU_WIRING.items():
+        if not 0 <= (wiring[key] or 0) < limit:
+            table.refuse(key, f"cannot be {wiring[key]}")
     memories = table.value("memory", (dict,), "tables, each headed [memory.NAME]")
     if len(memories) > _MOST_BANKS:
         table.refuse("memory", f"has {len(memories)} entries, and the limit is {_MOST_BANKS}")
@@ -168,6 +175,7 @@ def _board(entries: dict[str, Any], name: str) -> Board:
         for bank in banks
     ]
     return Board(
+        **wiring,
         name=name,
         description=table.value("description", (str,), "text in quotes") or "",
         target=target,

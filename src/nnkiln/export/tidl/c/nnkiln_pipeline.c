@@ -4,7 +4,9 @@
 int nnkiln_object_init(nnkiln_object *object, const nnkiln_group *group, void *memory,
                        size_t memory_bytes, nnkiln_core *core)
 {
-    if (!memory || memory_bytes < group->memory_bytes) return NNKILN_ERROR_SIZE;
+    if (!memory || memory_bytes < group->memory_bytes) {
+        return NNKILN_ERROR_SIZE;
+    }
     object->group = group;
     object->memory = memory;
     object->core = core;
@@ -18,7 +20,9 @@ int nnkiln_pipeline_init(nnkiln_pipeline *pipeline, const nnkiln_object *const *
 
     pipeline->stages = 0;
     pipeline->busy = 0;
-    if (count == 0 || count > NNKILN_MOST_STAGES) return NNKILN_ERROR_ORDER;
+    if (count == 0 || count > NNKILN_MOST_STAGES) {
+        return NNKILN_ERROR_ORDER;
+    }
     for (size_t stage = 0; stage < count; stage++) {
         nnkiln_job *const job = &pipeline->jobs[stage];
         const nnkiln_group *const group = objects[stage]->group;
@@ -31,7 +35,9 @@ int nnkiln_pipeline_init(nnkiln_pipeline *pipeline, const nnkiln_object *const *
             if (group->first != earlier->last + 1 || group->input_bytes != earlier->output_bytes) {
                 return NNKILN_ERROR_ORDER;
             }
-            if (!between || between_bytes - used < group->input_bytes) return NNKILN_ERROR_SIZE;
+            if (!between || between_bytes - used < group->input_bytes) {
+                return NNKILN_ERROR_SIZE;
+            }
             job->input = job->earlier->output = (uint8_t *)between + used;
             used += group->input_bytes;
         }
@@ -47,11 +53,19 @@ int nnkiln_pipeline_start(nnkiln_pipeline *pipeline, const void *input, size_t i
 {
     nnkiln_job *const first = pipeline->jobs, *last;
 
-    if (pipeline->stages == 0) return NNKILN_ERROR_ORDER;
-    if (pipeline->busy) return NNKILN_ERROR_BUSY;
+    if (pipeline->stages == 0) {
+        return NNKILN_ERROR_ORDER;
+    }
+    if (pipeline->busy) {
+        return NNKILN_ERROR_BUSY;
+    }
     last = first + pipeline->stages - 1;
-    if (!input || input_bytes != first->object->group->input_bytes) return NNKILN_ERROR_SIZE;
-    if (!output || output_bytes != last->object->group->output_bytes) return NNKILN_ERROR_SIZE;
+    if (!input || input_bytes != first->object->group->input_bytes) {
+        return NNKILN_ERROR_SIZE;
+    }
+    if (!output || output_bytes != last->object->group->output_bytes) {
+        return NNKILN_ERROR_SIZE;
+    }
     first->input = (const uint8_t *)input;
     last->output = (uint8_t *)output;
     pipeline->busy = 1;
@@ -69,7 +83,9 @@ static int finish(nnkiln_job *job)
 
 int nnkiln_pipeline_wait(nnkiln_pipeline *pipeline)
 {
-    if (!pipeline->busy) return NNKILN_IDLE;
+    if (!pipeline->busy) {
+        return NNKILN_IDLE;
+    }
     pipeline->busy = 0;
     return finish(&pipeline->jobs[pipeline->stages - 1]);
 }

@@ -25,7 +25,9 @@ static void wait_for_job(nnkiln_core *core, nnkiln_job *job)
     nnkiln_thread *const self = (nnkiln_thread *)core;
 
     pthread_mutex_lock(&self->lock);
-    while (!job->done) pthread_cond_wait(&self->changed, &self->lock);
+    while (!job->done) {
+        pthread_cond_wait(&self->changed, &self->lock);
+    }
     pthread_mutex_unlock(&self->lock);
 }
 
@@ -69,9 +71,13 @@ int nnkiln_thread_open(nnkiln_thread *thread)
     thread->core.now = nnkiln_microseconds;
     thread->oldest = thread->newest = NULL;
     thread->closing = 0;
-    if ((error = pthread_mutex_init(&thread->lock, NULL)) != 0) return error;
+    if ((error = pthread_mutex_init(&thread->lock, NULL)) != 0) {
+        return error;
+    }
     if ((error = pthread_cond_init(&thread->changed, NULL)) == 0) {
-        if ((error = pthread_create(&thread->thread, NULL, serve, thread)) == 0) return 0;
+        if ((error = pthread_create(&thread->thread, NULL, serve, thread)) == 0) {
+            return 0;
+        }
         pthread_cond_destroy(&thread->changed);
     }
     pthread_mutex_destroy(&thread->lock);

@@ -65,7 +65,9 @@ struct Configuration {
     bool ReadFromFile(const std::string &path)
     {
         std::ifstream file(path);
-        if (!file) std::cerr << "cannot read " << path << "\n";
+        if (!file) {
+            std::cerr << "cannot read " << path << "\n";
+        }
         std::string line;
         for (int number = 1; std::getline(file, line); number++) {
             if (!Read(line)) {
@@ -95,9 +97,13 @@ private:
             {"netBinFile", &netBinFile}, {"paramsBinFile", &paramsBinFile}};
 
         line = Trimmed(line.substr(line.compare(0, 3, "\xEF\xBB\xBF") == 0 ? 3 : 0));
-        if (line.empty() || line[0] == '#') return true;
+        if (line.empty() || line[0] == '#') {
+            return true;
+        }
         const size_t equals = line.find('=');
-        if (equals == std::string::npos) return false;
+        if (equals == std::string::npos) {
+            return false;
+        }
         const std::string key = Trimmed(line.substr(0, equals));
         std::string value = Trimmed(line.substr(equals + 1));
         const bool quoted = value.compare(0, 1, "\"") == 0;
@@ -112,10 +118,14 @@ private:
             return enableOutputTrace || value == "false";
         }
         if (key == "layerIndex2LayerGroupId") {
-            for (char mark : {'{', '}', ','}) std::replace(value.begin(), value.end(), mark, ' ');
+            for (char mark : {'{', '}', ','}) {
+                std::replace(value.begin(), value.end(), mark, ' ');
+            }
             std::istringstream pairs(value);
             for (int layer; pairs >> layer;) {
-                if (!(pairs >> layerIndex2LayerGroupId[layer])) return false;
+                if (!(pairs >> layerIndex2LayerGroupId[layer])) {
+                    return false;
+                }
             }
             return pairs.eof();
         }
@@ -133,7 +143,9 @@ public:
     {
         static std::map<int, std::weak_ptr<Core>> open;
         std::shared_ptr<Core> core = open[id].lock();
-        if (!core) open[id] = core = std::shared_ptr<Core>(new Core);
+        if (!core) {
+            open[id] = core = std::shared_ptr<Core>(new Core);
+        }
         return core;
     }
     ~Core() { nnkiln_thread_close(&thread); }
@@ -142,7 +154,9 @@ public:
 private:
     Core()
     {
-        if (nnkiln_thread_open(&thread) != 0) throw Exception("cannot start a thread");
+        if (nnkiln_thread_open(&thread) != 0) {
+            throw Exception("cannot start a thread");
+        }
     }
 };
 
@@ -212,8 +226,12 @@ public:
         Stamp("EOP:PFSA:Start", nnkiln_microseconds());
         const int status = nnkiln_pipeline_start(&pipeline_, input_, GetInputBufferSizeInBytes(),
                                                  output_, GetOutputBufferSizeInBytes());
-        if (status == NNKILN_ERROR_BUSY) throw Exception("the last frame has not been waited for");
-        if (status != NNKILN_OK) throw Exception("call SetInputOutputBuffer before starting a frame");
+        if (status == NNKILN_ERROR_BUSY) {
+            throw Exception("the last frame has not been waited for");
+        }
+        if (status != NNKILN_OK) {
+            throw Exception("call SetInputOutputBuffer before starting a frame");
+        }
         Stamp("EOP:PFSA:End", nnkiln_microseconds());
         return true;
     }
@@ -223,8 +241,12 @@ public:
     {
         const uint64_t called = nnkiln_microseconds();
         const int status = nnkiln_pipeline_wait(&pipeline_);
-        if (status == NNKILN_IDLE) return false;
-        if (status != NNKILN_OK) throw Exception("a layer group failed: " + std::to_string(status));
+        if (status == NNKILN_IDLE) {
+            return false;
+        }
+        if (status != NNKILN_OK) {
+            throw Exception("a layer group failed: " + std::to_string(status));
+        }
         Stamp("EOP:PFW:Start", called);
         Stamp("EOP:PFW:End", nnkiln_microseconds());
         for (size_t index = 0; index < stages_.size(); index++) {
@@ -243,7 +265,9 @@ protected:
     {
         std::vector<const nnkiln_object *> objects;
         for (const auto &stage : stages_) {
-            if (!objects.empty()) between_.resize(between_.size() + stage->object.group->input_bytes);
+            if (!objects.empty()) {
+                between_.resize(between_.size() + stage->object.group->input_bytes);
+            }
             name_ += (objects.empty() ? "CPU" : "+CPU") + std::to_string(stage->id);
             objects.push_back(&stage->object);
         }
@@ -268,7 +292,9 @@ private:
     void Stamp(const std::string &event, uint64_t time, const std::string &device = "") const
     {
         detail::TimeStamps &stamps = detail::TimeStamps::Get();
-        if (frame_ < stamps.frames) stamps.file << frame_ << "," << event << "," << time << device << "\n";
+        if (frame_ < stamps.frames) {
+            stamps.file << frame_ << "," << event << "," << time << device << "\n";
+        }
     }
 
     std::vector<char> between_;
@@ -306,7 +332,9 @@ private:
     static Stages StagesOf(const std::vector<ExecutionObject *> &objects)
     {
         Stages stages;
-        for (const ExecutionObject *object : objects) stages.push_back(object->stages_[0]);
+        for (const ExecutionObject *object : objects) {
+            stages.push_back(object->stages_[0]);
+        }
         return stages;
     }
 };
@@ -316,7 +344,9 @@ public:
     Executor(DeviceType type, const DeviceIds &ids, const Configuration &configuration,
              int layers_group_id = 1)
     {
-        if (type == DeviceType::EVE) throw Exception("EVE has no public toolchain; use DeviceType::DSP");
+        if (type == DeviceType::EVE) {
+            throw Exception("EVE has no public toolchain; use DeviceType::DSP");
+        }
         const nnkiln_group *const group = GroupOf(configuration, layers_group_id);
         if (group->stateful && ids.size() > 1) {
             throw Exception("this group carries state from frame to frame, so it takes one device");
@@ -331,7 +361,9 @@ public:
 
     ExecutionObject *operator[](uint32_t index) const
     {
-        if (index >= objects_.size()) throw Exception("there is no such execution object");
+        if (index >= objects_.size()) {
+            throw Exception("there is no such execution object");
+        }
         return objects_[index].get();
     }
     uint32_t GetNumExecutionObjects() const { return static_cast<uint32_t>(objects_.size()); }
@@ -345,8 +377,12 @@ private:
     static const nnkiln_group *GroupOf(const Configuration &configuration, int id)
     {
         const nnkiln_network *const network = configuration.network;
-        if (!network) throw Exception("set Configuration::network, from NAME_network.h");
-        if (configuration.runFullNet) return network->whole;
+        if (!network) {
+            throw Exception("set Configuration::network, from NAME_network.h");
+        }
+        if (configuration.runFullNet) {
+            return network->whole;
+        }
         for (const auto &each : configuration.layerIndex2LayerGroupId) {
             const bool known = each.first >= 0 && each.first < network->layer_count;
             const int compiled = known ? network->layer_groups[each.first] : -1;
@@ -355,7 +391,9 @@ private:
                                 std::to_string(each.second) + "; compile again with --layer-groups");
             }
         }
-        if (id < 1 || id > network->group_count) throw Exception("there is no group " + std::to_string(id));
+        if (id < 1 || id > network->group_count) {
+            throw Exception("there is no group " + std::to_string(id));
+        }
         return network->groups[id - 1];
     }
 

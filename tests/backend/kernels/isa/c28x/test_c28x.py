@@ -103,5 +103,5 @@ def test_what_the_core_cannot_hold_or_do_is_refused():
     b.max_pool(b.input((1, 2100, 2100, 1)))
     with pytest.raises(nnkiln.InputError, match="too large for the address space of c28x"):
         nnkiln.compile(load_built(b), "c28x")
-    with pytest.raises(nnkiln.InputError, match="--weights-file needs 8-bit bytes"):
+    with pytest.raises(nnkiln.InputError, match="--weights-file cannot be used with a core"):
         nnkiln.compile(load_built(small()), "c28x", weights_file=True)

@@ -1,0 +1,117 @@
+"""The options that cannot work together. Every other combination does."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from nnkiln.export.fitting import runs_on
+from nnkiln.ir import Graph
+from nnkiln.ir.ops.control import custom_nodes
+from nnkiln.ir.ops.offloaded import Offloaded
+from nnkiln.support.declarations import changed
+from nnkiln.support.errors import InputError
+from nnkiln.support.options import Extras, Options
+from nnkiln.targets import Target, find_target
+
+
+@dataclass(frozen=True)
+class Case:
+    graph: Graph
+    target: Target
+    options: Options
+
+
+@dataclass(frozen=True)
+class Conflict:
+    flags: str
+    """Any of these..."""
+    other: str
+    """...with this."""
+    reason: str
+    applies: Callable[[Case], object]
+
+
+def _for_another_core(case: Case) -> bool:
+    targets = (find_target(name) for _, name in case.options.group_targets)
+    return not all(each.name == "portable" or runs_on(each, case.target) for each in targets)
+
+
+def _jobs(case: Case) -> list[Offloaded]:
+    return [node.op for node in case.graph.nodes if isinstance(node.op, Offloaded)]
+
+
+CONFLICTS = (
+    Conflict(
+        "--groups",
+        "--layer-groups",
+        "Both choose the groups.",
+        lambda case: case.options.layer_groups is not None,
+    ),
+    Conflict(
+        "--board --lib --project --agent --fastrpc --port",
+        "a --group-target for another kind of core",
+        "They are for one core's image, which could not run that group.",
+        _for_another_core,
+    ),
+    Conflict(
+        "--trade-offs",
+        "layer groups",
+        "A plan belongs to one group. Give that part alone with --cut-inputs and --cut-outputs.",
+        lambda case: case.options.grouped,
+    ),
+    Conflict(
+        "--npu --weights-file --compat --agent --project --groups --layer-groups --group-target",
+        "a core whose char has 16 bits",
+        "Their drivers, files and interfaces are made of 8-bit bytes.",
+        lambda case: any(
+            target.word_bytes > 1
+            for target in (case.target, *(find_target(n) for _, n in case.options.group_targets))
+        ),
+    ),
+    Conflict(
+        "--self-test --project --fastrpc",
+        "a custom operator",
+        "Only you have its C, so nnkiln can neither link it nor know its answer.",
+        lambda case: list(custom_nodes(case.graph)),
+    ),
+    Conflict(
+        "--self-test --project",
+        "a model that comes converted for a closed NPU, such as Neutron",
+        "Its layers are gone from the file, so there is no known answer.",
+        lambda case: any(job.opaque for job in _jobs(case)),
+    ),
+    Conflict(
+        "--fastrpc",
+        "a target other than Hexagon",
+        "FastRPC calls Qualcomm's DSP. Use --target hexagon-v65.",
+        lambda case: case.target.architecture != "hexagon",
+    ),
+    Conflict(
+        "--fastrpc",
+        "an NPU",
+        "Qualcomm's DSP has no driver for it.",
+        lambda case: case.options.npu or _jobs(case),
+    ),
+)
+
+
+def check_conflicts(case: Case, extras: Extras | None = None, *more: str) -> None:
+    """`more` are the flags of a command's own that the user gave."""
+    given = (*changed(case.options), *changed(extras or Extras()))
+    flags = {*more, *(declared.flag for declared, _ in given)}
+    if "--model-array" in flags and case.options.compat != "tflm":
+        raise InputError("--model-array would have no effect", "It needs --compat tflm.")
+    if "--driver" in flags and "--project" not in flags:
+        raise InputError("--driver would have no effect", "It needs --project.")
+    for conflict in CONFLICTS:
+        for flag in conflict.flags.split():
+            if flag in flags and conflict.applies(case):
+                raise InputError(f"{flag} cannot be used with {conflict.other}", conflict.reason)
+
+
+def conflict_table() -> str:
+    """As the docs have it."""
+    rows = [("Any of", "With", "Why not"), ("---",) * 3]
+    rows += [(", ".join(f"`{f}`" for f in c.flags.split()), c.other, c.reason) for c in CONFLICTS]
+    return "".join(f"| {' | '.join(row)} |\n" for row in rows)
