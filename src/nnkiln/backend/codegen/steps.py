@@ -71,7 +71,7 @@ class StepWriter:
         self.plan, self.unit, self.offsets = plan, unit, Offsets(plan, unit)
         self._padding_lengths: dict[object, int] = {}
         for task in plan.tasks:
-            if reads_padding_rows(task.step):
+            if task.pointers(1) and reads_padding_rows(task.step):
                 kind, length = padding_row(task.step)
                 self._padding_lengths[kind] = max(length, self._padding_lengths.get(kind, 0))
 
@@ -132,10 +132,11 @@ class StepWriter:
             zip(names, (*step.inputs, *step.outputs), strict=True)
         ):
             pointer = dialect.pointer(view.dtype, const=position < len(step.inputs))
-            if position == 0 and step.op.vertical:
+            if position == 0 and task.pointers(1):
                 lines.append(f"{pointer}const image = {self._base(task, view)};")
             elif name in used:
-                start = self._row(view, self._base(task, view), "row")
+                row = "0" if position == 0 and task.kernel.pads_rows else "row"
+                start = self._row(view, self._base(task, view), row)
                 lines.append(f"{pointer}const {name} = {start};")
         if task.kernel.scratch_bytes and "scratch" in used:
             kind = task.kernel.scratch_type
@@ -218,7 +219,7 @@ class StepWriter:
         For Helium, GCC 12 vectorizes a plain loop of choices, and gets constant predicates wrong.
         """
         step, axis = task.step, task.step.op.vertical
-        if axis is None:
+        if axis is None or task.kernel.pads_rows:
             return []
         image, planes = step.inputs[0], step.planes
 

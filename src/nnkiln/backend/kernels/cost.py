@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -16,21 +16,22 @@ if TYPE_CHECKING:
 class Cost:
     """Costs add, and multiply by a count."""
 
-    compiled: int = 0
+    compiled: float = 0
     """An estimate of the instructions that a C compiler writes."""
-    calls: Mapping[Routine, int] = field(default_factory=dict)
-    """How often each routine in assembly is called."""
-    flash_reads: int = 0
+    calls: Mapping[Routine, float] = field(default_factory=dict)
+    """How often each routine in assembly is called. A part of its work counts as a fraction."""
+    flash_reads: float = 0
     """Bytes of constants that miss the cache, besides those that the routines mark as streams."""
 
     @property
     def instructions(self) -> int:
-        return self.compiled + sum(n * routine.instructions for routine, n in self.calls.items())
+        routines = sum(n * routine.instructions for routine, n in self.calls.items())
+        return round(self.compiled + routines)
 
     def __add__(self, other: Cost) -> Cost:
         return total((self, other))
 
-    def __mul__(self, times: int) -> Cost:
+    def __mul__(self, times: float) -> Cost:
         calls = {each: times * n for each, n in self.calls.items()}
         return Cost(times * self.compiled, calls, times * self.flash_reads)
 
@@ -54,8 +55,9 @@ class Footprint:
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    compiled, calls, flash_reads = 0, Counter["Routine"](), 0
+    compiled, calls, flash_reads = 0.0, defaultdict["Routine", float](int), 0.0
     for cost in costs:
         compiled, flash_reads = compiled + cost.compiled, flash_reads + cost.flash_reads
-        calls.update(cost.calls)
+        for routine, times in cost.calls.items():
+            calls[routine] += times
     return Cost(compiled, calls, flash_reads)

@@ -12,7 +12,7 @@ from nnkiln.backend.lowering.filters import Filter
 from nnkiln.backend.lowering.reductions import lower_global_pool
 from nnkiln.backend.lowering.views import View
 from nnkiln.ir import Array, Node, ops
-from nnkiln.ir.ops import Window
+from nnkiln.ir.ops import Axis, Window
 
 MOST_EDGE_COLUMNS = 8
 """Kernels have code for each column that meets padding; past this many the input is padded."""
@@ -49,8 +49,8 @@ def lower_pool(builder: Builder, node: Node, op: ops.Pool2D) -> None:
         lower_global_pool(builder, node, op)
         return
     window = op.window
-    if _turns(window, image, output):
-        window, image, output = _turned(window), image.transpose(_SWAP), output.transpose(_SWAP)
+    if _transposes(window, image, output):
+        window, image, output = _transposed(window), image.transpose(_SWAP), output.transpose(_SWAP)
     minimum, maximum = op.minimum, op.maximum
     if image.dtype.kind == "f":
         limits = np.finfo(image.dtype)
@@ -69,13 +69,16 @@ def convolve(
     groups: int,
 ) -> None:
     """`taps` is the filter's stored weights, or some of them, arranged as the core has them."""
-    if _turns(window, image, output):
-        window, image, output = _turned(window), image.transpose(_SWAP), output.transpose(_SWAP)
+    rows, live_rows = _trimmed(window.rows, image.shape[1], output.shape[1])
+    columns, live_columns = _trimmed(window.columns, image.shape[2], output.shape[2])
+    window, taps = Window(rows, columns), taps[:, live_rows, live_columns]
+    if _transposes(window, image, output):
+        window, image, output = _transposed(window), image.transpose(_SWAP), output.transpose(_SWAP)
         taps = taps.transpose(_SWAP)
     columns = window.columns
     if (columns.before + columns.after) // columns.stride > MOST_EDGE_COLUMNS:
-        batches, rows, width, depth = image.shape
-        shape = (batches, rows, columns.before + width + columns.after, depth)
+        batches, height, width, depth = image.shape
+        shape = (batches, height, columns.before + width + columns.after, depth)
         padded = builder.temporary(node, shape, image.dtype)
         builder.pad(node, image, padded, (0, 0, columns.before, 0), weights.source.zero_point)
         image, window = padded, replace(window, columns=replace(columns, before=0, after=0))
@@ -86,7 +89,22 @@ def convolve(
     builder.step(node, weights.operator(window, taps, groups), [image], output)
 
 
-def _turns(window: Window, image: View, output: View) -> bool:
+def _trimmed(axis: Axis, length: int, outputs: int) -> tuple[Axis, slice]:
+    """Drop the taps at either end that only ever read padding, as on an image smaller than them."""
+    before = -axis.positions(outputs - 1).start
+    first = min(max(before, 0) // axis.dilation, axis.taps - 1)
+    beyond = min(axis.span - axis.before - length, axis.after)
+    dropped = min(max(beyond, 0) // axis.dilation, axis.taps - first - 1)
+    trimmed = replace(
+        axis,
+        taps=axis.taps - first - dropped,
+        before=axis.before - first * axis.dilation,
+        after=axis.after - dropped * axis.dilation,
+    )
+    return trimmed, slice(first, axis.taps - dropped)
+
+
+def _transposes(window: Window, image: View, output: View) -> bool:
     """Whether to exchange rows and columns, which moves nothing in a 1-D signal.
 
     Time steps are best as rows, since rows can overlap and fuse. But each row of a window costs a
@@ -99,5 +117,5 @@ def _turns(window: Window, image: View, output: View) -> bool:
     return width == output.shape[2] == 1 and long_and_thin
 
 
-def _turned(window: Window) -> Window:
+def _transposed(window: Window) -> Window:
     return Window(rows=window.columns, columns=window.rows)

@@ -90,7 +90,9 @@ def flash_stalls(
     return stalls + read / flash.read_bytes * flash.wait_states
 
 
-def _fetch_stalls(routine: Routine, calls: int, cold: int, timing: Timing, flash: Flash) -> float:
+def _fetch_stalls(
+    routine: Routine, calls: float, cold: float, timing: Timing, flash: Flash
+) -> float:
     price = routine.price(timing)
     passes = calls * price.fetched if price.fetched > 1 else cold * price.fetched
     pace = price.cycles / routine.instructions / routine.bytes_an_instruction

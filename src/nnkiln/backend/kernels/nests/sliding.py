@@ -14,10 +14,26 @@ from nnkiln.backend.kernels.nests.loops import TileRun, tile_runs, write_taps_in
 from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.ir.ops import Axis
 
 WindowOp = TypeVar("WindowOp", bound=core.Windowed, covariant=True)
 
-_MOST_EDGES = 16
+MOST_EDGES = 16
+
+
+def even_sizes(pixels: int, most: int) -> list[int]:
+    """The fewest tiles. The first and last are often edges, so they take what is left over."""
+    tiles = -(-pixels // most)
+    if tiles < 2:
+        return [pixels]
+    ends = pixels - (tiles - 2) * most
+    return [(ends + 1) // 2, *[most] * (tiles - 2), ends // 2]
+
+
+def first_position(axis: Axis, inside: Sequence[range]) -> int:
+    """The lowest that a tile with these taps loads, were it the first tile along the axis."""
+    firsts = (axis.positions(pixel)[taps[0]] for pixel, taps in enumerate(inside) if taps)
+    return min(firsts, default=0)
 
 
 class Sliding(Kernel[WindowOp]):
@@ -34,7 +50,7 @@ class Sliding(Kernel[WindowOp]):
 
     def divide_row(self, sizes: Sequence[int]) -> list[TileRun]:
         runs = tile_runs(self.op.window.columns, self.step.inputs[0].shape[2], sizes)
-        if len(runs) > _MOST_EDGES:
+        if len(runs) > MOST_EDGES:
             raise Declined("its window meets the padding in too many ways")
         return runs
 
@@ -48,10 +64,8 @@ class Sliding(Kernel[WindowOp]):
         return []
 
     def first_column(self, inside: Sequence[range]) -> int:
-        """The leftmost that a tile loads, were it the first tile of its row."""
-        columns = self.op.window.columns
-        firsts = (columns.positions(pixel)[taps[0]] for pixel, taps in enumerate(inside) if taps)
-        return min(firsts, default=0)
+        """The column that a routine's offset points at, were it the first tile of its row."""
+        return first_position(self.op.window.columns, inside)
 
     def divisor(self, unit: Unit, inside: range) -> str:
         """The C for how many of a pool's taps lie inside the input, in the band's row."""

@@ -12,7 +12,7 @@ from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.nests.loops import tile_runs, tile_sizes
-from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
+from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp, even_sizes
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import WORD, Cursor, Machine
 from nnkiln.backend.kernels.scalar.weights import Coding, Reader
@@ -52,7 +52,7 @@ class Columns(Sliding[WindowOp]):
         self.assemble(runs, lambda run: self._routine(run.inside))
 
     def tile_sizes(self, most: int) -> list[int]:
-        return _even_sizes(self.step.output.shape[2], most)
+        return even_sizes(self.step.output.shape[2], most)
 
     def prepare(self) -> None:
         """Make what the routines need, or decline."""
@@ -170,15 +170,6 @@ class Columns(Sliding[WindowOp]):
                     self.column(asm, "value", uses[column])
                 else:
                     self.padding_column(asm, "value", uses[column])
-
-
-def _even_sizes(pixels: int, most: int) -> list[int]:
-    """The fewest tiles. The first and last are often edges, so they take what is left over."""
-    tiles = -(-pixels // most)
-    if tiles < 2:
-        return [pixels]
-    ends = pixels - (tiles - 2) * most
-    return [(ends + 1) // 2, *[most] * (tiles - 2), ends // 2]
 
 
 class Depthwise(Columns[core.Depthwise]):

@@ -3,7 +3,8 @@
 from nnkiln.backend.kernels.assembly import assembler
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.isa.arm_dsp.convolution import Convolution
-from nnkiln.backend.kernels.isa.arm_dsp.depthwise_3x3 import Depthwise3x3
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise import ImageTiles, SignalTiles
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_3x3 import Band, OneRow
 from nnkiln.backend.kernels.isa.arm_dsp.elementwise import Add, Copy, Lookup, Multiply, Prelu
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import AveragePool, Depthwise, MaxPool
 from nnkiln.backend.kernels.isa.arm_dsp.recurrent import Lstm, Svdf
@@ -14,7 +15,10 @@ from nnkiln.backend.lowering.core import CoreOperator
 KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Convolution,
     Winograd,
-    Depthwise3x3,
+    Band,
+    OneRow,
+    ImageTiles,
+    SignalTiles,
     Depthwise,
     AveragePool,
     MaxPool,

@@ -1,194 +1,305 @@
-"""3x3 depthwise convolution: one channel at a time along a row, its weights held in registers."""
+"""3x3 depthwise convolution: one channel at a time, its weights held in registers."""
 
 from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
+from typing import ClassVar
 
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
+from nnkiln.backend.kernels.assembly.thumb import Thumb
 from nnkiln.backend.kernels.contract import Declined, Kernel
 from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_constants import as_words, constants_of
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_orders import inner_loop
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_row import (
+    COUNTER,
+    MOST_ROUNDS,
+    ONE_ROUND,
+    REACH,
+    WEIGHTS,
+    Row,
+    Source,
+)
 from nnkiln.backend.kernels.isa.arm_dsp.elements import element_of
-from nnkiln.backend.kernels.isa.arm_dsp.requantizer import Requantizer, prove_requantizer
+from nnkiln.backend.kernels.isa.arm_dsp.pointers import Pointer
+from nnkiln.backend.kernels.syntax import linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
 from nnkiln.targets import Target
 
-_BIAS, _NEXT_CHANNEL = 8, 12
-"""The stack frame, after the requantizer's two constants."""
+_MOST_UNROLLED_BYTES = 1280
+_CACHE_SHARE = 0.35
+"""Of the code cache, for a row's loop. The row's ends and the edge rows take the rest."""
 
-_LAST_CHANNEL_BIT, _ROUND_BIT = 16, 17
-"""All 14 registers are taken, so both loops are counted in the idle half of the ninth weight."""
+_IN_HALFWORDS = [0, 3, 1, 4, 2, 5, 6, 7, 8]
+_IN_BYTES = [0, 1, 3, 4, 2, 6, 5, 7, 8]
+"""UXTB16 takes bytes 0 and 2 of a word, then bytes 1 and 3."""
 
-_MOST_POST_INDEX = 255
+
+def is_3x3(op: core.Depthwise) -> bool:
+    columns = op.window.columns
+    return op.weights.shape[1:3] == (3, 3) and columns.dilation == 1 and columns.stride <= 2
 
 
 class Depthwise3x3(Kernel[core.Depthwise]):
-    name = "arm-dsp depthwise 3x3"
+    """The loop over channels. A subclass says how a channel's rows are found."""
+
     operator = core.Depthwise
-    most_rows = 1
+    pointers: ClassVar[int]
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+    def __init__(self, step: core.Step, target: Target, small_code: bool, packed: bool) -> None:
+        """With `packed`, weights are stored as bytes."""
         super().__init__(step, target, small_code)
-        op, columns = self.op, self.op.window.columns
-        if op.weights.shape[1:3] != (3, 3) or columns.dilation > 1 or columns.stride > 3:
+        columns, self.packed = self.op.window.columns, packed
+        if not is_3x3(self.op):
             raise Declined("it is not a 3x3 window with adjacent columns")
-        if step.output.shape[2] > 2 ** (31 - _ROUND_BIT):
+        if step.output.shape[2] > MOST_ROUNDS:
             raise Declined("its rows are too long")
-        requantizer = prove_requantizer(op.requantization, *op.accumulator_range())
-        if requantizer is None or requantizer.width > 2:
-            raise Declined("a channel's scale is a half or more")
-        row = _Row(step, op, requantizer)
-        self._routine = row.routine()
-        self._stream = _pack(op, requantizer, row.rounds)
-        self.stack_bytes = self._routine.stack_bytes
+        self.element = element_of(self.op.dtype)
+        self.check()
+        self.constants, timing = constants_of(self.op), target.timing
+        dual_issue = bool(timing and timing.pipeline.dual_issue)
+        self.loop = inner_loop(
+            self.constants.rounds_twice, self.pointers, columns.stride, dual_issue
+        )
+        cached = timing.flash.code_cache if timing and timing.flash else 0
+        room = min(_CACHE_SHARE * cached or _MOST_UNROLLED_BYTES, _MOST_UNROLLED_BYTES)
+        self.copies = 1 if small_code else max(round(room / 4 / len(self.loop.reads)), 2)
+        self.routine = self.assemble()
+        self.stack_bytes = self.routine.stack_bytes
 
-    def cost(self, rows: int) -> Cost:
-        return self._routine.cost
+    @classmethod
+    def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], Depthwise3x3]]:
+        for small_code, packed in ((False, False), (False, True), (True, True)):
+            yield partial(cls, step, target, small_code, packed)
 
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        weights = unit.constant("weights", self._stream)
-        return [
-            f"{self._routine.add_to(unit)}(window[0], window[1], window[2], output, {weights});"
-        ]
+    def check(self) -> None:
+        """Decline, if the rows cannot be found this way."""
 
+    @abstractmethod
+    def assemble(self) -> Routine: ...
 
-def _pack(op: core.Depthwise, requantizer: Requantizer, rounds: int) -> Array:
-    """For each channel: the upper two rows by column, the bottom row, the constants, the bias."""
-    weights = op.centred_weights[..., 0].astype(np.int64)
-    control = np.full(len(weights), max(rounds - 1, 0) << _ROUND_BIT - 16)
-    control[-1] |= 1 << _LAST_CHANNEL_BIT - 16
-    upper = weights[:, :2].transpose(0, 2, 1).reshape(-1, 6)
-    words = np.column_stack([upper, weights[:, 2], control]).astype("<i2", order="C").view("<i4")
-    bias = op.folded_bias + requantizer.offsets
-    return np.column_stack([words, requantizer.constants, bias]).astype(np.uint32)
-
-
-class _Pointer:
-    """A register that walks along a row, and how far it has gone."""
-
-    def __init__(self, asm: Thumb, register: Register, stride: int) -> None:
-        self.asm, self.register, self.stride = asm, register, stride
-        self.position = 0
-
-    def seek(self, position: int) -> None:
-        self.asm.offset(self.register, position - self.position)
-        self.position = position
-
-    def access(self, mnemonic: str, register: Register, column: int) -> None:
-        distance = column * self.stride - self.position
-        if self.stride <= _MOST_POST_INDEX:
-            self.seek(column * self.stride)
-            self.asm.stream(mnemonic, register, self.register, self.stride)
-            self.position += self.stride
-        elif distance < 4096:
-            self.asm.access(mnemonic, register, self.register, distance)
+    @cached_property
+    def stream(self) -> Array:
+        """For each channel, its weights and then its constants."""
+        op, constants = self.op, self.constants
+        if self.packed:
+            unsigned = op.weights.reshape(-1, 9)[:, _IN_BYTES].astype(np.int64) + 128
+            centring = -(128 + op.weight_zero_point) * constants.gains
+            octets = np.column_stack([unsigned, constants.octets, centring, centring >> 8])
+            weights = as_words(octets, 1)
         else:
-            self.seek(column * self.stride)
-            self.asm.access(mnemonic, register, self.register)
+            centred = op.centred_weights.reshape(-1, 9)[:, _IN_HALFWORDS]
+            weights = as_words(centred * constants.gains[:, None], 2)
+        return np.hstack([weights, constants.words(self.packed)]).astype(np.uint32)
 
+    def _unpack(self, asm: Thumb) -> None:
+        octet, centring = asm.alias("octet", "stream"), asm.alias("centring", "end")
+        asm.pkhtb(centring, "lower2", "lower2", "asr #16")
+        asm.ubfx(octet, "lower2", 8, 8)
+        scaled = bool((self.constants.gains != 1).any())
+        widen = ("uxtb16",) if scaled else ("uxtab16", centring)
+        sources = [("upper1",), ("upper1", "ror #8"), ("lower01",), ("lower01", "ror #8")]
+        for weights, source in zip(WEIGHTS, [*sources, ("lower2",)], strict=True):
+            asm.emit(widen[0], weights, *widen[1:], *source)
+        # An unsigned byte times the gain fits a halfword, so one multiplication serves both.
+        for mnemonic, operand in (("mul", octet), ("sadd16", centring)) * scaled:
+            for weights in WEIGHTS:
+                asm.emit(mnemonic, weights, weights, operand)
+        if self.constants.rounds_twice:
+            self.constants.make_divisor(asm, octet)
 
-class _Row:
-    """Each input column is loaded once, and added to the up to three outputs that it is part of."""
+    def take_registers(self, asm: Thumb, free: list[Register], kept: list[str]) -> Row:
+        """`free` are the arguments that hold no pointer, and `kept` the frame's first words."""
+        for name in WEIGHTS:
+            asm.register(name)
+        high = asm.registers("value", 5)
+        names = dict(zip(self.constants.names, high, strict=False))
+        names |= {"stream": high[-2], "end": high[-1]}
+        for name, register in names.items():
+            asm.alias(name, register)
+        values = [each for each in high if each not in map(names.get, self.loop.held)]
+        values += [asm.alias(f"value{len(high) + n}", each) for n, each in enumerate(free)]
+        spilled = [name for name in self.constants.names if name not in self.loop.held]
+        frame = {name: 4 * index for index, name in enumerate(kept + spilled)}
+        asm.frame(4 * len(frame))
+        asm.streams_constants("stream")
+        output = Pointer(asm, "output")
+        return Row(asm, self.step, self.op, self.loop, self.constants, values, frame, output)
 
-    def __init__(self, step: core.Step, op: core.Depthwise, requantizer: Requantizer) -> None:
-        self.op, self.requantizer = op, requantizer
-        self.columns = op.window.columns
-        self.width, self.outputs = step.inputs[0].shape[2], step.output.shape[2]
-        self.element = element_of(op.dtype)
-        kind, nbytes = self.element.c_type, self.element.nbytes
-        rows = (f"const {kind} *{row}" for row in ("top", "middle", "bottom"))
-        asm = self.asm = Thumb(*rows, f"{kind} *output", "const uint32_t *weights")
-        pixel_bytes = step.inputs[0].strides[2] * nbytes
-        self.rows = [_Pointer(asm, row, pixel_bytes) for row in asm.arguments[:3]]
-        self.output = _Pointer(asm, asm.arguments[3], step.output.strides[2] * nbytes)
-        self.upper = asm.registers("upper", 3)
-        self.lower, self.control = asm.register("lower01"), asm.register("lower2")
-        self.sums = asm.registers("sum", 3)
-        self.pair, self.single = asm.register("pair"), asm.register("single")
+    def each_channel(self, row: Row, kept: list[Register], rows: Callable[[], None]) -> None:
+        """`kept` are pointers to the first channel, which the frame starts with."""
+        asm, stream, names = row.asm, self.stream, self.constants.names
+        loaded = ["upper1", "lower01", "lower2", *names[:2]] if self.packed else [*WEIGHTS, *names]
+        asm.offset("end", stream.nbytes, "stream")
+        asm.access("str", "end", "sp", row.frame["end"])
+        with asm.loop(len(stream)) as next_channel:
+            asm.load_words("stream", loaded)
+            for pointer in kept:
+                asm.offset(pointer, self.element.nbytes)
+            asm.store_words("sp", [*kept, "stream"], move=False)
+            if self.packed:
+                self._unpack(asm)
+            for name in names:
+                if name not in self.loop.held:
+                    asm.access("str", name, "sp", row.frame[name])
+            rows()
+            asm.load_words("sp", [*kept, "stream", "end"], move=False)
+            asm.cmp("stream", "end")
+            asm.bne(next_channel)
 
-        # With a stride, only two outputs are open at once and the third register keeps the bias.
-        self.open = 3 if self.columns.stride == 1 else 2
-        self.first_steady = max(0, 2 - self.columns.before)
-        steady = min(self.width, self.outputs * self.columns.stride - self.columns.before)
-        self.period = self.open * self.columns.stride
-        if steady - self.first_steady >= 6 * self.period:
-            self.period *= 2
-        rounds = (steady - self.first_steady) // self.period
-        self.rounds = rounds if rounds > 1 else 0
-
-    def routine(self) -> Routine:
-        asm, columns = self.asm, self.columns
-        asm.frame(_NEXT_CHANNEL + 4)
-        asm.ldr(self.pair, asm.stack_argument())
-        asm.access("str", self.pair, "sp", _NEXT_CHANNEL)
-        with asm.loop(len(self.op.weights)) as next_channel:
-            asm.access("ldr", self.pair, "sp", _NEXT_CHANNEL)
-            asm.load_words(self.pair, [*self.upper, self.lower, self.control, *self.sums])
-            asm.store_words("sp", [*self.sums, self.pair], move=False)
-            end = columns.positions(self.outputs - 1).stop
-            for column in range(-columns.before, self.first_steady if self.rounds else end):
-                self._column(column)
-            if self.rounds:
-                self._steady_loop()
-                for column in range(self.first_steady + self.rounds * self.period, end):
-                    self._column(column)
-            for pointer in (*self.rows, self.output):
-                pointer.seek(self.element.nbytes)
-            asm.tst(self.control, 1 << _LAST_CHANNEL_BIT)
-            asm.beq(next_channel)
-        return asm.finish(
-            "depthwise_row",
-            f"One row of a 3x3 depthwise convolution: {self.outputs} pixels, "
-            f"stride {columns.stride}, {len(self.op.weights)} channels. "
-            "The high half of lower2 counts both loops.",
+    def summary(self, rows: str) -> str:
+        return (
+            f"{rows} of a 3x3 depthwise convolution: {self.step.output.shape[2]} pixels, stride "
+            f"{self.op.window.columns.stride}, {len(self.op.weights)} channels. Each round of the "
+            "inner loop works on several outputs. The high half of lower2 counts it."
         )
 
-    def _steady_loop(self) -> None:
-        asm, pointers = self.asm, (*self.rows, self.output)
-        starts = [pointer.position for pointer in pointers]
-        moves = [self.period * row.stride for row in self.rows]
-        moves.append(self.period // self.columns.stride * self.output.stride)
-        with asm.loop(self.rounds) as more:
-            for column in range(self.first_steady, self.first_steady + self.period):
-                self._column(column)
-            for pointer, start, move in zip(pointers, starts, moves, strict=True):
-                pointer.seek(start + move)
-                pointer.position = start + self.rounds * move
-            asm.subs(self.control, self.control, 1 << _ROUND_BIT)
-            asm.bpl(more)
 
-    def _column(self, column: int) -> None:
-        asm, pair, single = self.asm, self.pair, self.single
-        if 0 <= column < self.width:
-            self.rows[0].access(self.element.load, pair, column)
-            self.rows[1].access(self.element.load, single, column)
-            asm.pkhbt(pair, pair, single, "lsl #16")
-            self.rows[2].access(self.element.load, single, column)
-        else:
-            asm.set(pair, both_halves(self.op.padding))
-            single = pair
+class OneRow(Depthwise3x3):
+    """Three pointers, to rows that may lie anywhere."""
 
-        finished = None
-        lower = (("smlabb", self.lower), ("smlabt", self.lower), ("smlabb", self.control))
-        for tap, (mnemonic, weights) in enumerate(lower):
-            x, between = divmod(column + self.columns.before - tap, self.columns.stride)
-            if between or not 0 <= x < self.outputs:
-                continue
-            total = addend = self.sums[(x + 2) % self.open]
-            if tap == 0 and (x == 0 or self.open == 2):
-                addend = self.sums[2]
-            elif tap == 0:
-                asm.access("ldr", total, "sp", _BIAS)
-            asm.smlad(total, pair, self.upper[tap], addend)
-            asm.emit(mnemonic, total, single, weights, total)
-            if tap == 2:
-                finished = x, total
-        if finished:
-            x, total = finished
-            constants = list(map(asm.alias, self.requantizer.names, (self.pair, self.single)))
-            asm.ldrd(*constants, "[sp]")
-            self.requantizer.emit(asm, [total], constants)
-            self.output.access(self.element.store, total, x)
+    name = "arm-dsp depthwise 3x3 row"
+    most_rows, pointers = 1, 3
+
+    def assemble(self) -> Routine:
+        kind = self.element.c_type
+        rows = (f"const {kind} *{name}" for name in ("top", "middle", "bottom"))
+        asm = Thumb(*rows, f"{kind} *output", "const uint32_t *weights")
+        row = self.take_registers(asm, [], ["stream", "end"])
+        inputs = [Pointer(asm, name) for name in asm.arguments[:3]]
+        starts = {each: row.lead_in(each is row.output) for each in (*inputs, row.output)}
+
+        def one_row() -> None:
+            row.write([(pointer, 0) for pointer in inputs], self.copies)
+            for pointer, start in starts.items():
+                pointer.seek(start + self.element.nbytes)
+
+        for pointer, start in starts.items():
+            pointer.seek(start)
+        asm.ldr("stream", asm.stack_argument())
+        self.each_channel(row, [], one_row)
+        return asm.finish("depthwise_row", self.summary("One row"))
+
+    def cost(self, rows: int) -> Cost:
+        return self.routine.cost
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        arguments = (
+            f"window[0], window[1], window[2], output, {unit.constant('weights', self.stream)}"
+        )
+        return [f"{self.routine.add_to(unit)}({arguments});"]
+
+
+class Band(Depthwise3x3):
+    """One pointer, which leaves registers for the constants. They are loaded once for a band.
+
+    The first and last rows of the image have code of their own if they meet the padding.
+    """
+
+    name = "arm-dsp depthwise 3x3"
+    pads_rows, pointers = True, 1
+
+    def check(self) -> None:
+        image, rows = self.step.inputs[0], self.op.window.rows
+        self.pitch = image.strides[1] * self.element.nbytes
+        self.above = rows.before
+        self.below = max(rows.positions(self.step.rows - 1).stop - image.shape[1], 0)
+        self.inner = self.step.rows - self.above - self.below
+        if image.buffer.circular or rows.dilation > 1 or self.step.rows == 1:
+            raise Declined("its rows are not evenly spaced")
+        if max(self.above, self.below) > 1:
+            raise Declined("it has more than one row of padding")
+        if 2 * self.pitch + 2 * image.strides[2] * self.element.nbytes not in REACH:
+            raise Declined("its rows are too far apart")
+
+    def assemble(self, with_rows: bool = True) -> Routine:
+        kind = self.element.c_type
+        asm = Thumb(
+            f"const {kind} *input", f"{kind} *output", "const uint32_t *weights", "uint32_t rows"
+        )
+        kept = ["input", "output", "stream", "end", "rows", "rows_left"]
+        row = self.take_registers(asm, asm.arguments[2:], kept)
+        for name in kept[:2]:
+            asm.offset(name, row.lead_in(name == "output") - self.element.nbytes)
+        asm.access("str", "rows", "sp", row.frame["rows"])
+        asm.mov("stream", "weights")
+        self.each_channel(row, kept[:2], partial(self._rows, row) if with_rows else lambda: None)
+        flags = " Bits 0 and 1 of `rows` ask for the image's first and last row, and the rest count"
+        return asm.finish("depthwise_band", f"{self.summary('Rows')}{flags} the rows between.")
+
+    def _rows(self, row: Row) -> None:
+        asm, pointer = row.asm, Pointer(row.asm, "input")
+        # The edges are a small share of a tall image, so they are not worth as much code.
+        edge_copies = min(max(3 * self.copies // self.step.rows, 1), self.copies)
+
+        def one_row(real: range, copies: int) -> None:
+            sources: list[Source] = [
+                (pointer, tap * self.pitch) if tap in real else None for tap in range(3)
+            ]
+            pointer.position = real.start * self.pitch + row.lead_in(False)
+            row.output.position = row.lead_in(True)
+            row.write(sources, copies)
+            if real.stop == 3:
+                pointer.seek(self.op.window.rows.stride * self.pitch + row.lead_in(False))
+                below = self.step.output.strides[1] * self.element.nbytes
+                row.output.seek(below + row.lead_in(True))
+
+        def edge(bit: int, real: range) -> None:
+            asm.access("ldr", "rows", "sp", row.frame["rows"])
+            asm.lsls("rows", "rows", 31 - bit)
+            with asm.skipped_if("pl"):
+                one_row(real, edge_copies)
+
+        if self.above:
+            edge(0, range(1, 3))
+        if self.inner:
+            asm.access("ldr", "rows", "sp", row.frame["rows"])
+            asm.lsrs("rows", "rows", 2)
+            with asm.skipped_if("eq"):
+                self._inner_rows(row, partial(one_row, range(3), self.copies))
+        if self.below:
+            edge(1, range(2))
+
+    def _inner_rows(self, row: Row, one_row: Callable[[], None]) -> None:
+        asm = row.asm
+        if row.loops(self.copies) or self.inner > MOST_ROUNDS:
+            with asm.loop(self.inner) as next_row:
+                asm.access("str", "rows", "sp", row.frame["rows_left"])
+                one_row()
+                asm.access("ldr", "rows", "sp", row.frame["rows_left"])
+                asm.count_down("rows", next_row)
+            return
+        asm.sub("rows", "rows", 1)
+        asm.pkhbt(COUNTER, COUNTER, "rows", "lsl #16")
+        with asm.loop(self.inner) as next_row:
+            one_row()
+            asm.subs(COUNTER, COUNTER, ONE_ROUND)
+            asm.bpl(next_row)
+
+    @cached_property
+    def _set_up(self) -> Routine:
+        """Is never called: it prices the part that a band pays however low it is."""
+        return self.assemble(with_rows=False)
+
+    def cost(self, rows: int) -> Cost:
+        share = rows / self.step.rows
+        return share * self.routine.cost + (1 - share) * self._set_up.cost
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        axis, pitch = self.op.window.rows, self.step.inputs[0].strides[1]
+        edges = [("row == 0", 1)] * self.above
+        edges += [(f"row == {self.step.rows - rows}", 2)] * self.below
+        first = linear("input", ("row", axis.stride * pitch), -self.above * pitch)
+        count = str(4 * rows) + "".join(f" - ({when} ? {4 - bit} : 0)" for when, bit in edges)
+        return [
+            f"const uint32_t rows = {count};",
+            f"{self.routine.add_to(unit)}({f'row == 0 ? input : {first}' if self.above else first},"
+            f" output, {unit.constant('weights', self.stream)}, rows);",
+        ]

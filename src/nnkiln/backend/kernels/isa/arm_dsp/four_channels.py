@@ -11,6 +11,8 @@ from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.contract import Declined
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_constants import find_constants
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_tile import MOST_TAPS
 from nnkiln.backend.kernels.isa.arm_dsp.elements import INT8, Element, element_of
 from nnkiln.backend.kernels.isa.arm_dsp.requantizer import Clamp, emit_program, prove_requantizer
 from nnkiln.backend.kernels.nests.sliding import Sliding, WindowOp
@@ -122,14 +124,21 @@ class FourChannels(Sliding[WindowOp]):
 
 
 class Depthwise(FourChannels[core.Depthwise]):
-    shrinks = True
-    name = "arm-dsp depthwise"
+    """For rows too narrow for a tile, and for requantizers that the tiles lack."""
+
+    name = "arm-dsp depthwise by four channels"
     operator = core.Depthwise
     parameter = ("const uint32_t *weights",)
     takes_halfwords = True
 
     def prepare(self) -> None:
         op = self.op
+        if (
+            self.step.output.shape[2] > 2
+            and op.window.columns.taps <= MOST_TAPS
+            and find_constants(op)
+        ):
+            raise Declined("tiles of one channel are faster")
         requantizer = prove_requantizer(
             op.requantization, *op.accumulator_range(), shared=self.small_code
         )
