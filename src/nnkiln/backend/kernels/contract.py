@@ -55,6 +55,8 @@ class Kernel(ABC, Generic[Op]):
     """A bound on the stack that the functions it calls take."""
     most_rows: int | None = None
     """The tallest band that it can compute, if there is a limit."""
+    tallest_is_best = False
+    """Whether it was sized for `most_rows`, so that lower bands matter only where RAM is short."""
     fallible = False
     """Whether it calls a vendor's code. Its statements may then `return` a status other than 0, as
     an `int`, which ends the run with `NAME_ERROR_DRIVER`."""

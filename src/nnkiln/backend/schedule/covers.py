@@ -33,7 +33,7 @@ class Covers:
     def __init__(self, offers: Sequence[Sequence[Sequence[Task]]], lifetimes: Lifetimes) -> None:
         """`offers` has each step's variants, each with its bands, lowest first."""
         self._offers, self._lifetimes = offers, lifetimes
-        self.fast = [[_lowest_band(bands, _FAST_SLACK) for bands in step] for step in offers]
+        self.fast = [[_fast_band(bands) for bands in step] for step in offers]
         self._alone = cache(lambda index, task: alone(index, task, lifetimes))
         self._unfused = [
             [self._alone(index, task) for task in tasks] for index, tasks in enumerate(self.fast)
@@ -125,6 +125,10 @@ def _descend(
         cover = cheapest(candidates, max(least, min(peak - 1, int(peak * shrink))), prices)
         peak = peak_of(cover)
         yield cover
+
+
+def _fast_band(tasks: Sequence[Task]) -> Task:
+    return tasks[-1] if tasks[-1].kernel.tallest_is_best else _lowest_band(tasks, _FAST_SLACK)
 
 
 def _lowest_band(tasks: Sequence[Task], share: float, cycles: float = 0) -> Task:

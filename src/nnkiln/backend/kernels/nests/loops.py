@@ -103,6 +103,12 @@ def tile_sizes(pixels: int, widest: int) -> list[int]:
     return [widest] * whole + [rest] * (rest > 0)
 
 
+def even_share(count: int, most: int) -> int:
+    """How many to take at a time. Equal shares need only one routine, so it prefers a divisor."""
+    level = -(-count // -(-count // most))
+    return next((n for n in range(min(most, count), most // 2, -1) if count % n == 0), level)
+
+
 def tile_runs(columns: Axis, width: int, sizes: Sequence[int]) -> list[TileRun]:
     """Group tiles of these sizes, laid along the output of an input row `width` pixels wide."""
 

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from nnkiln.backend.kernels.nests.loops import even_share
 from nnkiln.backend.kernels.syntax import OUT_OF_LINE, block, function, rolled
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering import core
@@ -69,8 +70,7 @@ class Staging:
         """Cut the records into runs of equal blocks: how many blocks, and of how many records."""
         if not records:
             return []
-        most = min(max(self.block_bytes // record_bytes, 1), records)
-        size = next((n for n in range(most, most // 2, -1) if records % n == 0), most)
+        size = even_share(records, max(self.block_bytes // record_bytes, 1))
         return [(records // size, size), *[(1, records % size)] * (records % size > 0)]
 
     def room(self, layout: Layout, records: int) -> int:

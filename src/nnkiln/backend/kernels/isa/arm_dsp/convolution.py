@@ -25,7 +25,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.tile import (
 from nnkiln.backend.kernels.isa.arm_dsp.tuning import Tuning, tuning_for
 from nnkiln.backend.kernels.isa.arm_dsp.weights import Weights, choose_weights
 from nnkiln.backend.kernels.nests.convolution import Pixels, extent
-from nnkiln.backend.kernels.nests.loops import tile_sizes
+from nnkiln.backend.kernels.nests.loops import even_share, tile_sizes
 from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
 from nnkiln.backend.kernels.nests.staging import STACK_BYTES, Layout, Staging, narrow_range
 from nnkiln.backend.kernels.unit import Unit
@@ -62,15 +62,18 @@ def _variants(step: core.Step, op: core.Convolution, target: Target) -> Iterator
         quick, small = [Variant(1, pairs=_DENSE_PAIRS)], [Variant(1, compact=True, shared=1)]
         small.append(Variant(1, pairs=_DENSE_PAIRS, compact=True, shared=4))
     else:
-        quick = [Variant(pixels, tiles) for pixels in (4, 3) for tiles in (1, 4, _MOST_COLUMNS)]
+        # Three pixels can keep their inputs from tap to tap. Otherwise they only suit some widths.
+        width = step.output.shape[2] * (step.rows if op.vertical is None else 1)
+        thirds = width % 3 == 0 < width % 4 and width < 36
+        widths = (4, 3) if op.window.columns.taps > 1 else (3,) if thirds else (4,)
+        quick = [Variant(pixels, tiles) for pixels in widths for tiles in (1, 5, _MOST_COLUMNS)]
         small = [Variant(3, compact=True, shared=1), Variant(4, compact=True, shared=4)]
-        small.append(Variant(4, 4, compact=True))
+        small.append(Variant(4, 5, compact=True))
 
     if op.weight_bits == 8 or op.weight_zero_point:
         yield from quick + small
     if narrow and narrow.start >= -8 and narrow.stop <= 8 and not op.weight_zero_point:
-        yield from (replace(each, nibbles=True) for each in (quick[-1], small[0]))
-        yield Variant(1 if lone else 3, nibbles=True)
+        yield from (replace(each, nibbles=True) for each in (*quick[:2], small[0]))
     if narrow:
         # Either many pixels share each small block, or the whole layer stays for the band.
         blocks, whole = Staging(narrow, _SMALL_BLOCK), Staging(narrow, _LARGE_BLOCK)
@@ -81,8 +84,7 @@ def _variants(step: core.Step, op: core.Convolution, target: Target) -> Iterator
             yield Variant(4, _MOST_COLUMNS, compact=True, staging=blocks)
             yield from (replace(each, staging=whole) for each in (quick[0], *small[:2]))
     elif not lone and 0 < tuning_for(target).cached_bytes < 2 * op.weights[0].size + 24:
-        for tiles in (6, _MOST_COLUMNS):
-            yield Variant(4, tiles, staging=Staging(None, _SMALL_BLOCK))
+        yield replace(quick[2], staging=Staging(None, _SMALL_BLOCK))
 
 
 class Convolution(MatrixProduct[core.Convolution]):
@@ -156,23 +158,26 @@ class Convolution(MatrixProduct[core.Convolution]):
 
     def _size_panel(self, tiles: int) -> None:
         """A panel is part of a row, or some whole rows. The rows of a 1x1 layer are one."""
-        each, rows = self._shape.pixels, self.step.rows
-        if not self.flat and self.width == 1:
+        each, rows, width = self._shape.pixels, self.step.rows, self.width
+        self.tallest_is_best = not (self.staging and self.staging.block_bytes == _LARGE_BLOCK)
+        if self.flat:
+            tiles = min(tiles, _MOST_COLUMNS // each)
+            # Bands of so many rows end with a whole tile. One that fills a panel is tall enough.
+            even = each // math.gcd(each, width)
+            band = even * even_share(-(-rows // even), max(each * tiles // (even * width), 1))
+            band = self.most_rows or (rows if rows * width <= each * tiles else band)
+            self.widest = each * even_share(-(-band * width // each), tiles)
+            if self.tallest_is_best:
+                self.most_rows = band
+        elif width == 1:
             tiles = max(min(tiles, _MOST_COLUMNS // (each * self._columns(1))), 1)
-            self.widest = self.most_rows = each * tiles
-            return
-        pixels = self.most_pixels if self.flat else self.width
-        room = (_MOST_COLUMNS - self._columns(1)) // self._stride + 1
-        fitting = max(min(tiles, room // each), 1)
-        panels = -(-pixels // (each * fitting))
-        self.widest = each * (fitting if self.flat else -(-pixels // (each * panels)))
-        if not self.flat:
-            whole = min(tiles // -(-pixels // each), _MOST_COLUMNS // self._columns(pixels), rows)
-            self.most_rows = max(whole, 1)
-        elif not (self.most_rows or self.staging):
-            # A taller band than fills a panel, and ends with a whole tile, saves nothing.
-            even = each // math.gcd(each, self.width)
-            self.most_rows = even * max(self.widest // (even * self.width), 1)
+            self.widest = self.most_rows = each * even_share(-(-rows // each), tiles)
+        else:
+            room = (_MOST_COLUMNS - self._columns(1)) // self._stride + 1
+            across = -(-width // each)
+            self.widest = each * even_share(across, max(min(tiles, room // each), 1))
+            whole = min(tiles // across, _MOST_COLUMNS // self._columns(width))
+            self.most_rows = even_share(rows, max(whole, 1))
 
     def tile_sizes(self, pixels: int) -> list[int]:
         sizes = tile_sizes(pixels, self.widest)

@@ -29,6 +29,8 @@ class Tuning:
     def unrolled(self, shape: Shape, others: int, hot: bool = True) -> Shape:
         """As far as fits the code cache, in a loop with so many other instructions."""
         most = min(self.cached_instructions - others, _MOST_INSTRUCTIONS) if hot else 0
+        # A lone pixel's weights stall it anyway, and each of a model's dense layers has its own.
+        most = most if shape.pixels > 1 else most * 3 // 4
         return replace(shape, most_instructions=max(most, _COLD_INSTRUCTIONS))
 
 

@@ -52,6 +52,7 @@ class Winograd(MatrixProduct[core.Convolution]):
     operator = core.Convolution
     applies_table = True
     rectangular = True
+    tallest_is_best = True
     row_table = "rows"
 
     @classmethod
