@@ -107,9 +107,10 @@ class _Writer:
         if tile.rereads:
             asm.streams_constants(self.weights.register)
 
+        busy = Cell.make(asm, "limit") if products.rounds else None
         kept = Cell.make(asm, "results")
         self.output = Pointer(asm, kept.register or asm.arguments[2], home=kept)
-        self.limit = Cell.make(asm, "limit") if products.rounds else kept
+        self.limit = busy or kept
         self.sweeps = [sweep for sweep in tile.sweeps if sweep.count > 1]
         self.counters = [Cell.make(asm, f"tiles_left{n}") for n in range(len(self.sweeps))][::-1]
         self.blocks_left = Cell.make(asm, "blocks_left")
