@@ -5,8 +5,10 @@ from nnkiln.backend.kernels.isa import arm_dsp
 from nnkiln.backend.kernels.isa.helium.convolution import Convolution, FloatConvolution
 from nnkiln.backend.kernels.isa.helium.depthwise import Depthwise, FloatDepthwise
 from nnkiln.backend.kernels.isa.helium.elementwise import Add, Formula, Multiply, Prelu
+from nnkiln.backend.kernels.isa.helium.lstm import Lstm
+from nnkiln.backend.kernels.isa.helium.matmul import MatMul
 from nnkiln.backend.kernels.isa.helium.pools import AveragePool, MaxPool
-from nnkiln.backend.kernels.isa.helium.recurrent import Lstm, Svdf
+from nnkiln.backend.kernels.isa.helium.recurrent import FourRowsLstm, Svdf
 from nnkiln.backend.kernels.isa.helium.reductions import ReduceMax, Sum
 from nnkiln.backend.kernels.isa.helium.runs import Copy, Fill, Lookup
 from nnkiln.backend.lowering.core import CoreOperator
@@ -27,7 +29,9 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Lookup,
     Copy,
     Fill,
+    MatMul,
     Lstm,
+    FourRowsLstm,
     Svdf,
     *arm_dsp.KERNELS,
 )

@@ -57,7 +57,7 @@ class _FourRows(recurrent.FourRows[Meaning]):
         return recurrent.Rows(_sum_four_rows(self.types["sum"]).add_to(unit), weights)
 
 
-class Lstm(_FourRows[meanings.Lstm], recurrent.Lstm):
+class FourRowsLstm(_FourRows[meanings.Lstm], recurrent.Lstm):
     pass
 
 

@@ -149,12 +149,12 @@ class _Tile:
     def __init__(self, products: Products, section: Section, pixels: int, unroll: int) -> None:
         self.products, self.section, self.unroll = products, section, unroll
         self.dtype, self.steps = products.op.dtype, products.steps()
-        kind = c_type(self.dtype)
+        self.stored = products.requantizer.dtype
+        kind, result = c_type(self.dtype), c_type(self.stored)
         self.asm = asm = Helium(
-            f"const {kind} *input", "const uint32_t *weights", f"{kind} *output"
+            f"const {kind} *input", "const uint32_t *weights", f"{result} *output"
         )
         self.weights = asm.arguments[1]
-        asm.streams_constants(self.weights)
         self.evens = [asm.pinned(f"total{n}", min(2 * n, 13)) for n in range(_EVEN_REGISTERS)]
         self.totals = [[total] for total in self.evens]
         """The words of each, low first."""
@@ -265,7 +265,7 @@ class _Tile:
         results = [sums[0] for sums in self.sums]
         requantizer.clamp(asm, results, self.values[0], spare)
 
-        lane_bytes, size = WORD_LANES // section.vectors, self.dtype.itemsize
+        lane_bytes, size = WORD_LANES // section.vectors, self.stored.itemsize
         if partial_round := section.channels < section.vectors * WORD_LANES:
             asm.mask(section.channels, lane_bytes, spare)
         cursor, following = Cursor(asm, output), section.channels * size
@@ -273,19 +273,26 @@ class _Tile:
         for result, place, after in zip(results, places, places[1:], strict=False):
             near = abs(after - cursor.position) <= 127 or cursor.position != place
             address = cursor.at(place, size) if near else cursor.then(place, after, size)
-            asm.masked(store(self.dtype, lane_bytes), result, address, when=partial_round)
+            asm.masked(store(self.stored, lane_bytes), result, address, when=partial_round)
         if section.rounds > 1:
             cursor.move(following)
             self.constants.move(self.constants.read)
 
 
 def tile_routine(
-    products: Products, section: Section, pixels: int, pitches: tuple[int, int], unroll: int
+    products: Products,
+    section: Section,
+    pixels: int,
+    pitches: tuple[int, int],
+    unroll: int,
+    in_flash: bool = True,
 ) -> Routine:
     """`pitches` are the bytes from pixel to pixel, in the input and the output."""
     tile = _Tile(products, section, pixels, unroll)
     asm = tile.asm
-    source, _, output = asm.arguments
+    source, weights, output = asm.arguments
+    if in_flash:
+        asm.streams_constants(weights)
     rounds_left = asm.alias("rounds_left", tile.evens[2])
     asm.frame(8 + 4 * pixels * bool(products.excess))
     for index, pointer in enumerate(tile.pixels):
