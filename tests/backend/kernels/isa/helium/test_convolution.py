@@ -1,14 +1,17 @@
-"""Tiles and gathers: every tail of depth, channels and pixels stays in vector code."""
+"""Tiles and im2col: every tail of depth, channels and pixels stays in vector code."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 
 import nnkiln
+from nnkiln.backend.kernels.isa.helium.convolution import Sectioned
 from tests.support.builder import Builder
 from tests.support.compiled import load_built
 from tests.support.helium import TARGET, assert_helium_agrees
+from tests.support.sweeps import quick
 from tests.support.typed_layers import TypedBuilder, oracle_for, with_real_weights
 
 KINDS = {
@@ -40,6 +43,22 @@ def test_every_tail_is_exact(kind):
     build = assert_helium_agrees(b, *outputs, oracle=oracle)
     if kind == "int8":
         assert build.verify(count=1).passed  # This also guards the end of each constant.
+
+
+@pytest.mark.parametrize("tiles", [1, 4])
+@pytest.mark.parametrize("dtype", quick(["int8", "uint8", "int16", "float32"], "int8"))
+def test_windows_that_share_their_columns_are_exact(monkeypatch, dtype, tiles):
+    def only(cls, step, target):
+        yield partial(cls, step, target, False, tiles)
+
+    monkeypatch.setattr(Sectioned, "variants", classmethod(only))
+    b = TypedBuilder()
+    outputs = [
+        b.conv(b.image((1, 2, 37, 16), dtype), 6),
+        b.conv(b.image((1, 3, 17, 20), dtype), 4, (2, 5), padding="valid"),
+        b.conv(b.image((1, 4, 22, 152), dtype), 3, (3, 4), stride=2),
+    ]
+    assert_helium_agrees(b, *outputs, oracle=oracle_for(dtype))
 
 
 def test_16_bit_sums_past_32_bits_saturate_harmlessly():
