@@ -197,3 +197,11 @@ def test_the_prototypes_are_cadence_s_and_init_refuses_another_version(tmp_path)
     run([need("gcc"), *flags, *tmp_path.glob("*.c"), "-o", "main"], tmp_path)
     printed = run([tmp_path / "main", "4.1.0", "4.0.0", "3.3.0", "4.10.0", "5.1.0", ""], tmp_path)
     assert printed.split() == ["0,0"] * 2 + ["6,-2"] * 4
+
+
+def test_a_convolution_of_one_channel_goes_to_the_standard_function():
+    b = Builder()
+    b.conv(b.input((1, 49, 10, 1)), 64, (10, 4), stride=2)
+    source = nnkiln.compile(load_built(b), "hifi4").files["model.c"]
+    assert "xa_nn_conv2d_std_per_chan" in source
+    assert "depthwise" not in source

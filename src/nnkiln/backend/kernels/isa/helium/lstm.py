@@ -63,14 +63,12 @@ class Lstm(RoutineKernel[recurrent.Lstm]):
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
-        fixed, (source, weights, recurrent_weights, bias, hidden, _) = (
-            self.meaning.arithmetic,
-            step.node.inputs,
-        )
+        fixed, source, hidden = self.meaning.arithmetic, step.node.inputs[0], step.node.inputs[4]
         if fixed is None or source.dtype != np.int8:
             raise Declined(f"it is {source.dtype}")
-        self.units = units = len(weights.data)
-        admit, keep, show, candidate, past = (linear("scratch", n * units) for n in range(5))
+        fresh, remembered, bias = (np.asarray(each.data) for each in step.node.inputs[1:4])
+        self.units = units = len(fresh)
+        admit, keep, show, candidate, *past = (linear("scratch", n * units) for n in range(8))
         first, second, third = (operand(index, _INT16).to(INT32) for index in range(3))
         gate = clamp(first + second, *_LIMITS) * 3
         clip = _LIMITS if self.meaning.clip is None else (-self.meaning.clip, self.meaning.clip)
@@ -78,23 +76,13 @@ class Lstm(RoutineKernel[recurrent.Lstm]):
         left, right = max(fixed.cell_shift, 0), max(-fixed.cell_shift, 0)
         squashed = _tanh((second * (3 << left) + (1 << right >> 1)) >> right)
         shown = requantized(squashed * first, fixed.showing)
+        learned = requantized(first * second, fixed.learning)
         self._calls = [
-            *self._dense("frame", source.zero_point, weights.data, bias.data, fixed.from_input, 0),
-            *self._dense(
-                "previous",
-                hidden.zero_point,
-                recurrent_weights.data,
-                0 * bias.data,
-                fixed.from_hidden,
-                4 * units,
-            ),
-            self._formula("logistic", _logistic(gate), [admit, past, admit], 3),
-            self._formula(
-                "tanh", _tanh(gate), [candidate, linear(candidate, 4 * units), candidate]
-            ),
-            self._formula(
-                "learn", requantized(first * second, fixed.learning), [admit, candidate, admit]
-            ),
+            *self._dense("frame", source.zero_point, fresh, bias, fixed.from_input, 0),
+            *self._dense("previous", hidden.zero_point, remembered, 0 * bias, fixed.from_hidden, 4),
+            self._formula("logistic", _logistic(gate), [admit, past[0], admit], gates=3),
+            self._formula("tanh", _tanh(gate), [candidate, past[3], candidate]),
+            self._formula("learn", learned, [admit, candidate, admit]),
             self._formula("keep", kept, [keep, "cells", admit, "next_cells"]),
             self._formula("show", shown, [show, "next_cells", "shown"], dtype=source.dtype),
         ]
@@ -124,7 +112,7 @@ class Lstm(RoutineKernel[recurrent.Lstm]):
                 [
                     vector,
                     ("weights", products.pack(matrix, section)),
-                    linear("scratch", place + section.first),
+                    linear("scratch", place * self.units + section.first),
                 ],
             )
             for section in split_channels(len(matrix), 2)

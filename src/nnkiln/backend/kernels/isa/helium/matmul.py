@@ -153,12 +153,10 @@ class MatMul(Kernel[core.MatMul]):
             block = [f"{packer.add_to(unit)}({source}, {biases}, scratch);"]
             for (first, times, size), tile in tiles.items():
                 i = counter("i", times)
-                pixels, results = (
-                    [(i, size * view.strides[2]), first * view.strides[2]]
-                    for view in (left, output)
-                )
-                place = linear("output", *results, (j, width), section.first)
-                call = f"{tile.add_to(unit)}({linear('input', *pixels)}, scratch, {place});"
+                down, pixel = output.strides[2], left.strides[2]
+                pixels = linear("input", (i, size * pixel), first * pixel)
+                place = linear("output", (i, size * down), (j, width), first * down + section.first)
+                call = f"{tile.add_to(unit)}({pixels}, scratch, {place});"
                 block += tight_loop("i", times, [call])
             lines += tight_loop("j", count, block)
         return lines

@@ -15,7 +15,16 @@ from nnkiln.backend.kernels.isa.hifi.library import (
     call,
     check_scratch,
 )
-from nnkiln.backend.kernels.syntax import block, counter, function, linear, loop_if_many, wrapped
+from nnkiln.backend.kernels.nests.panel import BandRows
+from nnkiln.backend.kernels.syntax import (
+    block,
+    counter,
+    function,
+    linear,
+    loop_if_many,
+    when,
+    wrapped,
+)
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering.core import Step, Windowed
 from nnkiln.backend.lowering.views import View
@@ -34,10 +43,11 @@ _COPY_RUNS = function(
     "                        int32_t runs, size_t bytes)",
     block(
         "for (int32_t run = 0; run < runs; ++run)",
-        [
-            "if (bytes == 1) to[run * to_apart] = from[run * from_apart];",
-            "else __builtin_memcpy(to + run * to_apart, from + run * from_apart, bytes);",
-        ],
+        when(
+            "bytes == 1",
+            ["to[run * to_apart] = from[run * from_apart];"],
+            ["__builtin_memcpy(to + run * to_apart, from + run * from_apart, bytes);"],
+        ),
     ),
 )
 
@@ -67,8 +77,8 @@ class StagedKernel(LibraryKernel[Op]):
         self._clamp = clamp
         _, _, self.width, self.depth = step.inputs[0].shape
         _, _, self.output_width, self.channels = step.output.shape
-        self.y_stride = min(self.vertical.stride, self.vertical.taps)
-        """Within the copy, which leaves out rows that no window reads."""
+        self._band = BandRows(step, self.op)
+        self.height = self._band.height
         if self.op.vertical:
             self.most_rows = _TALLEST
         tallest = min(step.rows, self.most_rows or step.rows)
@@ -89,12 +99,10 @@ class StagedKernel(LibraryKernel[Op]):
     def scratch_for(self, rows: int) -> int:
         return max(self._scratch(each).end for each in self._heights(rows))
 
-    def height(self, rows: int) -> int:
-        return (rows - 1) * self.y_stride + self.vertical.taps
-
     def slide(self, rows: int) -> tuple[int, ...]:
         """Strides, padding and the output's size, in the order that most functions take them."""
-        return self.columns.stride, self.y_stride, self.columns.before, 0, rows, self.output_width
+        columns = self.columns
+        return columns.stride, self._band.advance, columns.before, 0, rows, self.output_width
 
     def cost(self, rows: int) -> Cost:
         """The library walks a window's columns, and refills a buffer for each."""
@@ -117,7 +125,7 @@ class StagedKernel(LibraryKernel[Op]):
         source, result = "scratch", linear("scratch", scratch.output)
         before, after = [], []
         if self.op.vertical:
-            before = self._gather(unit, rows)
+            before = self._pack(unit, rows)
         elif _dense(image, rows):
             source = "input"
         else:
@@ -146,17 +154,17 @@ class StagedKernel(LibraryKernel[Op]):
         )
         return Scratch(*accumulate(map(aligned, sizes)))
 
-    def _gather(self, unit: Unit, rows: int) -> list[str]:
-        """Each output row after the first brings only the rows that are new."""
-        taps, planes, pitch = self.vertical.taps, self.step.planes, self.width * self.depth
-        row, plane = counter("r", rows), counter("plane", planes)
-        to = linear("scratch", (row, self.y_stride * pitch), ("tap", pitch), plane)
-        source = f"window[{linear((row, taps * planes), ('tap', planes), plane)}]"
-        apart, run = self.step.inputs[0].strides[2], self.depth // planes
-        copy = _copy(unit, to, self.depth, source, apart, self.width, run)
-        first = f"r ? {taps - self.y_stride} : 0" if rows > 1 and taps > self.y_stride else "0"
-        head = f"for (int32_t tap = {first}; tap < {taps}; ++tap)"
-        return loop_if_many("r", rows, block(head, loop_if_many("plane", planes, copy)))
+    def _pack(self, unit: Unit, rows: int) -> list[str]:
+        apart, run = self.step.inputs[0].strides[2], self.depth // self.step.planes
+
+        def row(y: str, planes: list[str]) -> list[str]:
+            lines = []
+            for plane, source in enumerate(planes):
+                to = linear("scratch", (y, self.width * self.depth), plane)
+                lines += _copy(unit, to, self.depth, source, apart, self.width, run)
+            return lines
+
+        return self._band.write(unit, rows, row)
 
     def _rows(
         self, unit: Unit, view: View, rows: int, name: str, copy: str, reading: bool
