@@ -22,6 +22,7 @@ KWS = "mlperf/kws_dscnn_int8.tflite"
 RESNET = "mlperf/resnet8_cifar10_int8.tflite"
 TARGETS = (
     *("portable", "cortex-m0", "cortex-m3", "cortex-m4", "cortex-m7", "cortex-m33", "cortex-m55"),
+    *("rv32-vector", "armv7-neon"),
     *("rv32imc", "aarch64", "x86-64-avx2", "c28x", "c66x", "hexagon-v65", "hifi4"),
 )
 CASES = (
