@@ -23,7 +23,8 @@ from nnkiln.execute.verify import DEFAULT_TOLERANCE, Verification, verify
 from nnkiln.export import export
 from nnkiln.export.conflicts import Case, check_conflicts
 from nnkiln.export.exporter import Files, Product
-from nnkiln.export.layout import Layout
+from nnkiln.export.fitting import overflow
+from nnkiln.export.layout import Layout, lay_out
 from nnkiln.ir.ops.control import custom_nodes
 from nnkiln.ir.ops.offloaded import check_executable
 from nnkiln.report.documents import Document, build_document
@@ -88,9 +89,10 @@ class Build:
         target = self.toolchain.target
         report = build_document(self.model.path, target, self.options, self.program, costs)
         report = with_groups(with_partition(report, self.program.partition), self.program)
+        layout = self._measured_layout(measured) if measured else self._layout
         report |= {
             "weights_file_bytes": sum(region.size for region, _ in self.program.external),
-            "board": self._layout and self._layout.document(costs.estimated_cycles),
+            "board": layout and layout.document(costs.estimated_cycles),
         } | self._processing.document
         return report | {"toolchain": self.toolchain.description} if measured else report
 
@@ -154,12 +156,24 @@ class Build:
     def profile(
         self, *inputs: ArrayLike, port: str | None = None, baud: int = DEFAULT_BAUD
     ) -> Profile:
-        """Measure one run, on these inputs or else on seeded random ones."""
+        """Measure one run, on these inputs or else on seeded random ones.
+
+        It raises CheckError if the code, as linked, does not fit the board.
+        """
         if port is None:
             check_whole(self.model, self.name)
         sample = conform_sample(inputs, self.model.inputs) if inputs else None
         board = None if port is None else self.open(port=port, baud=baud)
-        return profile(self.model.graph, self.program, self.toolchain, sample, board)
+        measured = profile(self.model.graph, self.program, self.toolchain, sample, board)
+        if (layout := self._measured_layout(measured)) and layout.overflowing:
+            raise overflow(layout, self.program, self.options, self.toolchain.description)
+        return measured
+
+    def _measured_layout(self, measured: Profile) -> Layout | None:
+        """The board's memories, with the linked size of the code in place of its bound."""
+        if not (self._layout and measured.flash_measured):
+            return self._layout
+        return lay_out(self._layout.board, replace(self.program, flash_bytes=measured.flash_bytes))
 
     def trade_offs(self) -> tuple[compiler.TradeOff, ...]:
         """List plans, fastest first, by their `ram_bytes` and estimated `instructions`."""

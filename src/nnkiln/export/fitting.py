@@ -148,7 +148,8 @@ def _short_of_ram(
     )
 
 
-def overflow(layout: Layout, program: Program, options: Options) -> CheckError:
+def overflow(layout: Layout, program: Program, options: Options, linked_by: str = "") -> CheckError:
+    basis = f"was linked by {linked_by}" if linked_by else "is at most that, at -O2 or -Os"
     board, bank = layout.board, layout.overflowing[0]
     parts, short = [part for part in layout.parts if part.bank == bank], -layout.free(bank)
     sizes = {part.label: part.size for part in parts}
@@ -164,7 +165,7 @@ def overflow(layout: Layout, program: Program, options: Options) -> CheckError:
         f"It has {format_size(bank.room)} for "
         + " and ".join(f"{format_size(part.size)} of {part.label}" for part in parts)
         + "."
-        + " The size of the code is an estimate." * ("code" in sizes),
+        + f" The code {basis}." * ("code" in sizes),
         *(advice or [_LAST_RESORT]),
     )
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from nnkiln.backend.codegen import arrays, weights_file
 from nnkiln.backend.codegen.custom_operators import declare_custom
+from nnkiln.backend.codegen.flash import Piece, flash_bytes, interface_bytes
 from nnkiln.backend.codegen.interface import TYPE_NUMBERS, describe_ports
 from nnkiln.backend.codegen.nested import NestingWriter
 from nnkiln.backend.codegen.offsets import layer_name
@@ -20,7 +22,7 @@ from nnkiln.backend.codegen.text import comment, templates
 from nnkiln.backend.kernels.dialects import dialect_for
 from nnkiln.backend.kernels.offload import CACHE_LINE
 from nnkiln.backend.kernels.syntax import PREFIX
-from nnkiln.backend.kernels.unit import Constant, Function, Unit, estimate_code
+from nnkiln.backend.kernels.unit import Constant, Function, Unit
 from nnkiln.backend.schedule.context import extra_fields
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.stalls import stated_time
@@ -28,10 +30,6 @@ from nnkiln.backend.schedule.task import Task
 from nnkiln.ir import Graph
 from nnkiln.support.options import Options
 from nnkiln.targets import Target
-
-_INTERFACE_BYTES = 100
-_TURN_BYTES = 24
-_WEIGHTS_CHECK_BYTES = 200
 
 _TEMPLATES = templates("nnkiln.backend.codegen")
 
@@ -41,6 +39,7 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
     dialect = dialect_for(target.word_bytes, options.iso_c or target.iso_c)
     unit = Unit(options.name, dialect, target.timing)
     writer, symbols = NestingWriter(plan, unit), _symbols(plan.tasks)
+    pieces: list[Piece] = []
     functions: list[str] = []
     steps: list[StepSummary] = []
     for number, group in enumerate(plan.groups):
@@ -59,12 +58,13 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
                 group=number,
                 ram_bytes=plan.group_bytes[number],
                 symbols=(symbols[task], *(each.symbol for each in new)),
-                flash_bytes=estimate_code(text) + sum(each.nbytes for each in new),
+                flash_bytes=0,
                 trace=trace_of(task.step),
                 instructions=task.cost.instructions,
                 time=stated_time(time, target) if target.timing else None,
             )
             steps.append(summary)
+            pieces.append(Piece(text, new))
 
     known = len(unit.definitions)
     reset, run = write_reset(writer), write_run(plan, Calls(unit, symbols))
@@ -72,7 +72,6 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
     notices = [task.kernel.notice for task in plan.tasks if task.kernel.notice]
     setups = dict.fromkeys(tuple(task.kernel.start_up(unit, task.band)) for task in plan.tasks)
     functions += [each.text for each in unit.definitions[known:] if isinstance(each, Function)]
-    flash = _INTERFACE_BYTES + sum(each.nbytes for each in unit.definitions[known:])
     constants = [each for each in unit.definitions if isinstance(each, Constant)]
     inputs, outputs = describe_ports(graph, plan, dialect)
     setup = [line for lines in setups for line in lines]
@@ -81,8 +80,10 @@ def emit(graph: Graph, plan: Plan, target: Target, preamble: str, options: Optio
     weights = weights_file.pack(moved, build_id, dialect) if options.weights_file else None
     kept = set(constants).difference(moved)
     stored = arrays.store([each for each in constants if each in kept], dialect.iso)
-    flash += _WEIGHTS_CHECK_BYTES * options.weights_file
-    flash += sum(step.flash_bytes + _TURN_BYTES for step in steps)
+    pieces.append(Piece("\n".join([*reset, *setup, *run]), unit.definitions[known:]))
+    sizes, helpers = flash_bytes(pieces, target, options, dialect.iso)
+    steps = [replace(step, flash_bytes=size) for step, size in zip(steps, sizes, strict=False)]
+    flash = sum(sizes) + helpers + interface_bytes(options, len(inputs), len(outputs))
     context = {
         "build_id": build_id,
         "fields": extra_fields(plan.tasks, bool(plan.supplied), options.weights_file),

@@ -95,7 +95,7 @@ class Program:
     stack_bytes: int
     """A bound on the stack that `NAME_run` uses when built with optimization."""
     flash_bytes: int
-    """An estimate, which leaves out `external`."""
+    """A bound on a microcontroller, and elsewhere an estimate. It leaves out `external`."""
     instructions: int
     """The planner's estimate for one run; good for comparing plans only."""
     steps: tuple[StepSummary, ...]

@@ -16,7 +16,6 @@ class Thumb(Assembler):
 
     physical = (*(f"r{number}" for number in range(13)), "lr")
     argument_registers = 4
-    bytes_per_instruction = 3.7
 
     def leave(self, condition: str) -> None:
         """Return, if the condition holds."""

@@ -69,7 +69,9 @@ class Elementwise(Runs[Op]):
         *values, result = (f"{name}[{index}]" for name, index in places)
         value = self.expression(unit, *values)
         value = (
-            value if self.keeps_type else f"({unit.dialect.type(self.step.output.dtype)})({value})"
+            value
+            if self.keeps_type or self.step.output.dtype.kind == "f"
+            else f"({unit.dialect.type(self.step.output.dtype)})({value})"
         )
         return wrapped(f"{result} = {value};")
 

@@ -63,7 +63,9 @@ class Sliding(Kernel[WindowOp]):
         """Run `body` for channel `c` of pixel `x`, and store `result`."""
         output = self.step.output
         place = linear(("x", output.strides[2]), "c")
-        store = f"output[{place}] = ({unit.dialect.type(output.dtype)})({result});"
+        if output.dtype.kind != "f":
+            result = f"({unit.dialect.type(output.dtype)})({result})"
+        store = f"output[{place}] = {result};"
         return rolled(loop("x", output.shape[2], loop("c", output.shape[3], [*body, store])))
 
     def count_inside(self, unit: Unit) -> str:

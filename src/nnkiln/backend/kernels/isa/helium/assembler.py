@@ -50,8 +50,6 @@ def lane_type(dtype: np.dtype[Any]) -> str:
 class Helium(Thumb):
     """`lr` counts hardware loops, unless the routine takes all fourteen registers."""
 
-    bytes_per_instruction = 3.9
-
     def __init__(self, *parameters: str) -> None:
         super().__init__(*parameters)
         self._vectors: dict[Register, str] = {}
