@@ -32,9 +32,12 @@ class Conflict:
     applies: Callable[[Case], object]
 
 
+def _targets(case: Case) -> list[Target]:
+    return [find_target(name) for _, name in case.options.group_targets]
+
+
 def _for_another_core(case: Case) -> bool:
-    targets = (find_target(name) for _, name in case.options.group_targets)
-    return not all(each.name == "portable" or runs_on(each, case.target) for each in targets)
+    return not all(each.name == "portable" or runs_on(each, case.target) for each in _targets(case))
 
 
 def _jobs(case: Case) -> list[Offloaded]:
@@ -61,13 +64,16 @@ CONFLICTS = (
         lambda case: case.options.grouped,
     ),
     Conflict(
-        "--npu --weights-file --compat --agent --project --groups --layer-groups --group-target",
-        "a core whose char has 16 bits",
-        "Their drivers, files and interfaces are made of 8-bit bytes.",
-        lambda case: any(
-            target.word_bytes > 1
-            for target in (case.target, *(find_target(n) for _, n in case.options.group_targets))
-        ),
+        "--npu --weights-file --compat --agent",
+        "the C28x",
+        "Its char has 16 bits, and their drivers, files and messages are made of 8-bit bytes.",
+        lambda case: case.target.word_bytes > 1,
+    ),
+    Conflict(
+        "--group-target",
+        "the C28x beside another core",
+        "Its char has 16 bits, so no one header describes the memory of both.",
+        lambda case: any(each.word_bytes != case.target.word_bytes for each in _targets(case)),
     ),
     Conflict(
         "--self-test --project --fastrpc",

@@ -214,6 +214,13 @@ def test_a_failed_deployment_says_why(board, classifier, options, environment, m
     assert not (board.home / "failed").exists()
 
 
+def test_pixels_span_an_8_bit_input_unless_they_are_scaled(board, classifier, tmp_path):
+    (pixels,) = frames(1)
+    Image.fromarray(pixels).save(tmp_path / "x.ppm")
+    done = board.run("net", "net_classify", "--top", "1", tmp_path / "x.ppm")
+    assert float(done.stdout.split(b"\t")[2]) == pytest.approx(classifier[1](pixels).max(), 1e-4)
+
+
 def test_a_library_from_another_build_is_refused(board, classifier, tmp_path):
     b = Builder()
     build = nnkiln.compile(load_built(b, b.max_pool(b.input((1, 4, 4, 8)))), TARGET, name="net")

@@ -205,17 +205,19 @@ int main(void)
     struct tvmgen_default_outputs outputs = {scores};
     for (unsigned i = 0; i < sizeof real / sizeof *real; i++) {
         const float steps = floorf(real[i] * tvmgen_default_input_reciprocal_scale_data[0] + 0.5f);
-        features[i] = fminf(fmaxf(steps + tvmgen_default_input_zero_point_data[0], -128), 127);
+        features[i] = fminf(fmaxf(steps + tvmgen_default_input_zero_point_data[0], 0), 255);
     }
     if (tvmgen_default_run(&inputs, &outputs)) return 1;
     for (int i = 0; i < 5; i++) printf("%%d ", scores[i]);
+    return tvmgen_default_output_scale_data[0] != 0.125f ||
+           tvmgen_default_output_zero_point_data[0] != 5;
 }
 """
 """The arithmetic and the types of ModelMaker's feature_extract.c, for generic quantization."""
 
 
 @pytest.mark.parametrize("stored", [np.int8, np.uint8])
-def test_generic_quantization_gets_int8_edges_and_the_arrays_that_ti_s_library_reads(stored):
+def test_generic_quantization_gets_the_edges_and_the_arrays_that_ti_s_library_reads(stored):
     s, offset = Sketch(), 128 * (stored is np.uint8)
 
     def rounded(x, scale, zero_point):

@@ -112,6 +112,7 @@ def join(graph: Graph, target: Target, stages: Sequence[Program], options: Optio
         steps=steps,
         supplied=tuple(region for stage in stages for region in stage.supplied),
         build_id=build_id,
+        word_bytes=target.word_bytes,
         stream=options.stream,
         external=((weights.region, weights.content),) if weights else (),
         constant_bytes=sum(stage.constant_bytes for stage in stages),

@@ -39,7 +39,8 @@ def open_device(
     stand_ins: Sequence[StandIn] = (),
 ) -> Device:
     """Build `program` and initialize it. A traced build also reports what each step stores."""
-    if any(group.target.name != toolchain.target.name for group in program.groups):
+    target = toolchain.target
+    if any(group.target.name != target.name or group.word_bytes > 1 for group in program.groups):
         return ChainedDevice(program, toolchain, partial(open_device, traced=traced))
     if toolchain.target.word_bytes > 1:
         from nnkiln.execute.devices.c28x import WordDevice

@@ -1,4 +1,4 @@
-"""Stages for different targets, each on a device of its own, run in turn."""
+"""Stages that cannot run as one image, each on a device of its own, run in turn."""
 
 from __future__ import annotations
 

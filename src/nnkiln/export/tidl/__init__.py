@@ -9,7 +9,9 @@ _TIDL_HEADERS = ("configuration", "executor", "execution_object", "execution_obj
 
 
 def write(product: Product) -> Files:
-    """The C pipeline, its port to pthreads and its C++ classes."""
+    """The C pipeline, its port to pthreads and its C++ classes. Its frames are bytes."""
+    if product.program.word_bytes > 1:
+        return Files()
     layer_groups = [0] * max(count_layers(product.program.graph), 1)
     for number, stage in enumerate(product.program.stages, 1):
         for layer in (layer for node in stage.graph.nodes for layer in node.layers):

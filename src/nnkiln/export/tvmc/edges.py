@@ -30,7 +30,11 @@ class Edge:
     offset: int = 0
     """What the model's stored value exceeds the application's by."""
     quantized: bool = False
-    """The application quantizes it, with the scale and the zero point that the header gives."""
+    """The header gives its scale and zero point in arrays, as for generic quantization."""
+
+    @property
+    def zero_point(self) -> int:
+        return self.tensor.zero_point - self.offset
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,14 +67,14 @@ def cut_edges(graph: Graph, request: Request) -> Edges:
     elif request.skip_normalize:
         with _blaming("skip_normalize"):
             graph = retype_inputs(graph, _INT8)
-            inputs = [_byte(tensor, "input", quantized=True) for tensor in graph.inputs]
+            inputs = [_byte(tensor, "input", _UINT8) for tensor in graph.inputs]
     for index in range(len(outputs) if request.output_int else 0):
         with _blaming("output_int"):
             stored = stored_output(graph, index)
             own = _whole_numbers(stored) if stored else None
             graph = retype_outputs(graph, stored.dtype if stored and own else _INT8, [index])
             result = graph.outputs[index]
-            outputs[index] = replace(own, tensor=result) if own else _byte(result, "output")
+            outputs[index] = replace(own, tensor=result) if own else _byte(result, "output", _INT8)
     return Edges(drop_dead_layers(graph), tuple(inputs), tuple(outputs), normalization)
 
 
@@ -83,10 +87,11 @@ def _blaming(option: str) -> Iterator[None]:
         raise InputError(f"{option}=true, but {error.summary}", *error.details, advice) from error
 
 
-def _byte(tensor: Tensor, role: str, quantized: bool = False) -> Edge:
+def _byte(tensor: Tensor, role: str, dtype: np.dtype[Any]) -> Edge:
+    """TI's library quantizes inputs to 0..255 and reads outputs as signed, whatever the model's."""
     if tensor.dtype != _INT8:
         raise InputError(f"the {role} {quoted(tensor.name)} is {tensor.dtype.name}, not 8 bits")
-    return Edge(tensor, _INT8, quantized=quantized)
+    return Edge(tensor, dtype, -128 if dtype == _UINT8 else 0, quantized=True)
 
 
 def _whole_numbers(stored: Tensor) -> Edge | None:

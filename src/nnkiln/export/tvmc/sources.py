@@ -39,6 +39,7 @@ def tvm_files(request: Request, edges: Edges, program: Program) -> dict[str, str
         "supplied": bool(program.supplied),
         "stateful": bool(edges.graph.state),
         "normalization": edges.normalization,
+        "reciprocal_scales": [1 / edge.tensor.scale for edge in edges.inputs],
         "inputs": list(zip(_fields(edges.graph.inputs, "input"), edges.inputs, strict=True)),
         "outputs": list(zip(outputs, edges.outputs, strict=True)),
     }

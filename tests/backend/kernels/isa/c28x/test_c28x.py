@@ -15,6 +15,7 @@ from tests.support.compiled import assert_compiled_agrees, load_built
 from tests.support.corpus import CORPUS
 from tests.support.draws import KINDS, Draws
 from tests.support.oracles import tflite_micro
+from tests.support.programs import STRICT, run, small_model
 
 
 def small():
@@ -103,5 +104,14 @@ def test_what_the_core_cannot_hold_or_do_is_refused():
     b.max_pool(b.input((1, 2100, 2100, 1)))
     with pytest.raises(nnkiln.InputError, match="too large for the address space of c28x"):
         nnkiln.compile(load_built(b), "c28x")
-    with pytest.raises(nnkiln.InputError, match="--weights-file cannot be used with a core"):
+    with pytest.raises(nnkiln.InputError, match="--weights-file cannot be used with the C28x"):
         nnkiln.compile(load_built(small()), "c28x", weights_file=True)
+
+
+def test_layer_groups_run_and_pass_their_self_test_in_a_project(tmp_path):
+    model = small_model()
+    build = assert_compiled_agrees(*model, target="c28x", groups=2, user_inputs=True)
+    build.save(tmp_path, project=True)
+    assert not re.search(r"\bu?int8_t\b", build.files["model.c"] + build.files["model.h"])
+    run([need("gcc"), *STRICT, "-I.", *tmp_path.glob("**/*.c"), "-o", "main"], tmp_path)
+    assert "passed" in run([tmp_path / "main"], tmp_path)
