@@ -11,6 +11,10 @@ from nnkiln.backend.schedule import planner
 from tests.execute.toolchains.installed import runnable
 from tests.support.compiled import assert_compiled_agrees, load_built
 
+GCC = "arm-none-eabi-gcc"
+BUILDS = [(f"cortex-{core}", cc) for core in ("m4", "m33", "m7") for cc in (None, GCC)]
+"""Each core with the DSP extension, under each compiler."""
+
 
 def assert_variants_agree(builder, outputs, target, cc=None, **options):
     """Each of `outputs` is a layer's only result. Give the names of the kernels that ran."""

@@ -14,6 +14,7 @@ from nnkiln.backend.kernels.portable.elementwise import MOST_UNROLLED, spill_byt
 from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
+from nnkiln.ir import Array
 from nnkiln.targets import Target
 
 
@@ -59,23 +60,30 @@ class Softmax(Kernel[core.Softmax]):
     operator = core.Softmax
     stack_bytes = 72
 
+    @property
+    def powers(self) -> Array:
+        """The exponentials, up to the first that counts for nothing."""
+        # Below 2**11, a value adds nothing to the total and its share rounds to 0.
+        powers = np.where(self.op.exponentials < 2**11, 0, self.op.exponentials)
+        return powers[: int(np.flatnonzero(powers)[-1]) + 2].astype(np.int32)
+
+    def pixel_cost(self) -> Cost:
+        return Cost(100 + 36 * self.step.output.shape[-1])
+
+    def write_pixel(self, unit: Unit, pointers: str) -> str:
+        table, depth = unit.constant("exponentials", self.powers), self.step.output.shape[-1]
+        last = len(self.powers) - 1
+        return f"{unit.library('softmax_int8')}({pointers}, {depth}, {table}, {last});"
+
     def cost(self, rows: int) -> Cost:
-        pixels = rounds(levels([self.step.output], rows, skip=1))
-        return Cost(pixels * (100 + 36 * self.step.output.shape[-1]))
+        return rounds(levels([self.step.output], rows, skip=1)) * self.pixel_cost()
 
     def overlap_offset(self, rows: int) -> int:
         return 0
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        # Below 2**11, a value adds nothing to the total and its share rounds to 0.
-        powers = np.where(self.op.exponentials < 2**11, 0, self.op.exponentials)
-        last = min(int(np.flatnonzero(powers)[-1]) + 1, 255)
-        table = unit.constant("exponentials", powers[: last + 1].astype(np.int32))
-        softmax, depth = unit.library("softmax_int8"), self.step.output.shape[-1]
-
-        def call(indices: list[str]) -> list[str]:
-            pointers = f"{linear('input', indices[0])}, {linear('output', indices[1])}"
-            return [f"{softmax}({pointers}, {depth}, {table}, {last});"]
+        def call(at: list[str]) -> list[str]:
+            return [self.write_pixel(unit, f"{linear('input', at[0])}, {linear('output', at[1])}")]
 
         return write_nest(levels([*self.step.inputs, self.step.output], rows, skip=1), 2, call)
 

@@ -14,39 +14,94 @@ from nnkiln.backend.kernels.contract import Declined, Op
 from nnkiln.backend.kernels.nests.runs import AssembledRuns, Loops
 from nnkiln.backend.kernels.requantizers.linear_sum import fit_linear_sum
 from nnkiln.backend.kernels.requantizers.tabled_sum import tabled_sum
-from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
-from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, WORD, Cell, Cursor, Machine
+from nnkiln.backend.kernels.scalar.instruction_set import Core
+from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, Cell, Cursor, Machine, Type
 from nnkiln.backend.kernels.scalar.requantizer import choose_requantizer
 from nnkiln.backend.lowering import core
 
+Compute = Callable[[Sequence[Register]], Register]
+"""Is given an element's registers, which hold what was loaded ahead. Gives that of its result."""
+
 
 class Run(AssembledRuns[Op]):
-    shrinks = True
-    isa: ClassVar[InstructionSet]
+    shrinks = strided = True
+    isa: ClassVar[Core]
     unroll: ClassVar[int] = 4
-    strided = True
+    loaded_ahead: tuple[Type, ...] = ()
+    """The type to load each input as. If there are none, the kernel loads them as it computes."""
+    most_in_flight = 3
+    """With 2, an element is a long chain, and the scheduler is given two to interleave."""
 
     @abstractmethod
-    def enter(self, asm: Machine, value: Register, inputs: Sequence[Cursor]) -> Callable[[], None]:
-        """Write what precedes the loop. Give what leaves one element's result in `value`."""
+    def enter(self, asm: Machine, cursors: Sequence[Cursor]) -> Compute:
+        """Write what precedes the loop."""
+
+    def second(self, asm: Machine) -> Register:
+        """A register for a second input."""
+        return asm.register("other")
+
+    def take_words(self, asm: Machine, cursors: Sequence[Cursor], left: Cell, count: int) -> int:
+        """Take the first elements a word at a time, if the core can. Give how many are left."""
+        return count
 
     def routine(self, loops: Loops) -> Routine:
-        count = loops[0].count
-        asm, dtype = self.isa.machine(*self.parameters), self.step.output.dtype
-        views = self.views
-        *inputs, output = cursors = [Cursor(asm, name) for name in asm.arguments[: len(views)]]
-        value = asm.register("value")
-        compute = self.enter(asm, value, inputs)
+        asm, count = self.isa.machine(*self.parameters), loops[0].count
+        stored = self.step.output.dtype
+        *inputs, output = cursors = [Cursor(asm, name) for name in asm.arguments[: len(self.views)]]
+        steps = [s * view.dtype.itemsize for s, view in zip(self.strides, self.views, strict=True)]
+        operands = len(self.loaded_ahead)
+        sets = [[asm.register("value"), *([self.second(asm)] if operands > 1 else [])]]
+        if operands and not self.small_code:
+            more = min(asm.elements_in_flight, self.most_in_flight) - 1
+            sets += [asm.registers(f"value{n + 1}_", operands) for n in range(more)]
+        compute, left = self.enter(asm, cursors), asm.cell("left")
 
-        def some(elements: int) -> None:
-            for _ in range(elements):
-                compute()
-                output.store(dtype, value)
-                for cursor, view, stride in zip(cursors, views, self.strides, strict=True):
-                    cursor.advance(stride * view.dtype.itemsize)
+        def load(element: int) -> None:
+            values = sets[element % len(sets)]
+            for kind, cursor, value, step in zip(
+                self.loaded_ahead, inputs, values, steps, strict=False
+            ):
+                cursor.load(kind, value)
+                cursor.advance(step)
 
-        asm.walk(count, 1 if self.small_code else self.unroll, asm.cell("left"), cursors, some)
+        def store(result: Register) -> None:
+            output.store(stored, result)
+            for cursor, step in list(zip(cursors, steps, strict=True))[operands:]:
+                cursor.advance(step)
+
+        def together(elements: int) -> None:
+            for first in range(0, elements, len(sets)):
+                group = range(min(len(sets), elements - first))
+                for element in group:
+                    load(element)
+                for result in [compute(sets[element]) for element in group]:
+                    store(result)
+
+        def skewed(elements: int) -> None:
+            """A store follows a later element's loads, where Cortex-M3 and M4 need no cycle."""
+            ahead = len(sets) - 1
+            for element in range(min(ahead, elements)):
+                load(element)
+            for element in range(elements):
+                result = compute(sets[element % len(sets)])
+                if element + ahead < elements:
+                    load(element + ahead)
+                store(result)
+
+        waits = bool(self.target.timing and self.target.timing.pipeline.order_matters)
+        some = together if len(sets) <= 1 + waits else skewed
+        rest = self.take_words(asm, cursors, left, count)
+        asm.walk(rest, 1 if self.small_code else self.unroll, left, cursors, some)
         return asm.finish(f"{self.op.name}_run", f"{self.op.name.title()}: {count} elements.")
+
+
+def _multiply_plus(asm: Machine, value: Register, factor: Register, addend: Cell) -> None:
+    """The factor may be `spare`."""
+    if addend.register:
+        asm.multiply_plus(value, factor, addend.register)
+    else:
+        asm.multiply(value, factor)
+        asm.plus(value, value, addend.fetch(asm.spare))
 
 
 def _cells(asm: Machine, constants: Cursor, *names: str) -> list[Cell]:
@@ -68,47 +123,57 @@ class Add(Run[core.Add]):
         self._linear = fit_linear_sum(self.op)
         if self._linear:
             self.constants = np.array([*self._linear.factors, self._linear.addend], np.int32)
+            self.loaded_ahead = (INT8, INT8)
             return
         self._terms = terms = tabled_sum(self.op)
         requantization = self.op.arithmetic.requantization
         self._requantizer = fitted = choose_requantizer(self.isa.fit, requantization, *terms.reach)
         words = [*fitted.constants, terms.factor, terms.table + fitted.offsets]
         self.constants = np.hstack(words).astype(np.int32)
+        if self.isa.machine.elements_in_flight > 1:
+            self.loaded_ahead = (UINT8, INT8) if terms.scaled else (INT8, UINT8)
+            self.most_in_flight = 2
 
-    def enter(self, asm: Machine, value: Register, inputs: Sequence[Cursor]) -> Callable[[], None]:
+    def second(self, asm: Machine) -> Register:
+        """That of the constants is free once they are loaded, unless they end in a table."""
+        return asm.alias("other", asm.arguments[-1]) if self._linear else super().second(asm)
+
+    def enter(self, asm: Machine, cursors: Sequence[Cursor]) -> Compute:
         constants = Cursor(asm, asm.arguments[-1])
         if not self._linear:
-            return self._through_table(asm, value, inputs, constants)
+            return self._through_table(asm, cursors, constants)
         requantization, shift = self.op.arithmetic.requantization, self._linear.shift
-        other = asm.alias("other", constants.register)
         first, second, addend = _cells(asm, constants, "factor0", "factor1", "addend")
 
-        def compute() -> None:
-            inputs[0].load(INT8, value)
-            inputs[1].load(INT8, other)
-            asm.multiply(value, first.fetch(asm.spare))
+        def compute(values: Sequence[Register]) -> Register:
+            value, other = values
+            _multiply_plus(asm, value, first.fetch(asm.spare), addend)
             asm.multiply_add(value, other, second.fetch(asm.spare), keep=False)
-            asm.plus(value, value, addend.fetch(asm.spare))
             asm.clamp(value, requantization.minimum, requantization.maximum, shift)
+            return value
 
         return compute
 
-    def _through_table(
-        self, asm: Machine, value: Register, inputs: Sequence[Cursor], table: Cursor
-    ) -> Callable[[], None]:
-        work, scaled, term = asm.registers("work", 2), self._terms.scaled, asm.spare
+    def _through_table(self, asm: Machine, cursors: Sequence[Cursor], table: Cursor) -> Compute:
+        work, scaled = asm.registers("work", 2), self._terms.scaled
         requantize = self._requantizer.prepare(asm, self._requantizer.stage(asm, table), work)
         (factor,) = _cells(asm, table, "factor")
         table.settle()
 
-        def compute() -> None:
-            inputs[scaled].load(INT8, value)
-            asm.multiply(value, factor.fetch(asm.spare))
-            inputs[1 - scaled].load(UINT8, term)
-            asm.shift("lsl", term, term, 2)
-            asm.load_indexed(WORD, term, table.register, term)
-            asm.plus(value, value, term)
+        def compute(values: Sequence[Register]) -> Register:
+            if self.loaded_ahead:
+                value, term = values[scaled], values[1 - scaled]
+                asm.look_up_word(term, table.register)
+                asm.multiply_plus(value, factor.fetch(asm.spare), term)
+            else:
+                value, term = values[0], asm.spare
+                cursors[scaled].load(INT8, value)
+                asm.multiply(value, factor.fetch(asm.spare))
+                cursors[1 - scaled].load(UINT8, term)
+                asm.look_up_word(term, table.register)
+                asm.plus(value, value, term)
             requantize(value)
+            return value
 
         return compute
 
@@ -124,29 +189,37 @@ class Multiply(Run[core.Multiply]):
         words = [*self._requantizer.constants, self._requantizer.offsets]
         self.constants = np.hstack(words).astype(np.int32)
 
-    def enter(self, asm: Machine, value: Register, inputs: Sequence[Cursor]) -> Callable[[], None]:
+    def enter(self, asm: Machine, cursors: Sequence[Cursor]) -> Compute:
         constants, work = Cursor(asm, asm.arguments[-1]), asm.registers("work", 2)
-        requantize = self._requantizer.prepare(asm, self._requantizer.stage(asm, constants), work)
-        (offset,) = _cells(asm, constants, "offset")
+        requantizer = self._requantizer
+        self.requantize = requantizer.prepare(asm, requantizer.stage(asm, constants), work)
+        self.offset = _cells(asm, constants, "offset")[0] if requantizer.offsets.any() else None
+        constants.advance(4 * (self.offset is None))
         constants.settle()
 
-        def product() -> None:
-            asm.multiply(value, asm.spare)
-            asm.plus(value, value, offset.fetch(asm.spare))
-            requantize(value)
-
-        def compute() -> None:
-            operands = zip(inputs, (value, asm.spare), self.op.zero_points, strict=True)
-            for source, register, zero_point in operands:
+        def compute(values: Sequence[Register]) -> Register:
+            value, other, *_ = *values, asm.spare
+            for source, register in (
+                () if self.loaded_ahead else zip(cursors, (value, other), strict=False)
+            ):
                 source.load(INT8, register)
+            for register, zero_point in zip((value, other), self.op.zero_points, strict=True):
                 asm.offset(register, -zero_point)
-            self.choose(asm, value, product)
+            return self.choose(asm, value, other)
 
         return compute
 
-    def choose(self, asm: Machine, value: Register, product: Callable[[], None]) -> None:
-        """Write the result, given the first centred value and a way to write the product."""
-        product()
+    def product(self, asm: Machine, value: Register, other: Register) -> None:
+        if self.offset:
+            _multiply_plus(asm, value, other, self.offset)
+        else:
+            asm.multiply(value, other)
+        self.requantize(value)
+
+    def choose(self, asm: Machine, value: Register, other: Register) -> Register:
+        """Write the result, given the centred values."""
+        self.product(asm, value, other)
+        return value
 
 
 class Prelu(Multiply):
@@ -160,29 +233,31 @@ class Prelu(Multiply):
         table = cast(core.Prelu, self.op).rectified.apply(np.arange(256)).astype(np.int8)
         self.constants = np.hstack([np.asarray(self.constants), table.view("<i4")])
 
-    def choose(self, asm: Machine, value: Register, product: Callable[[], None]) -> None:
+    def choose(self, asm: Machine, value: Register, other: Register) -> Register:
         done = asm.ahead()
         with asm.unless(value, "ge"):
-            product()
+            self.product(asm, value, other)
             asm.jump(done)
         asm.load_indexed(UINT8, value, asm.arguments[-1], value)
         asm.arrive(done)
+        return value
 
 
 class Lookup(Run[core.Lookup]):
     name = "lookup"
     operator = core.Lookup
     unroll = 16
+    loaded_ahead = (UINT8,)
 
     def prepare(self) -> None:
         self.constants = self.op.table
         if self.op.table.itemsize > 1:
             raise Declined(f"its table holds {self.op.table.dtype}")
 
-    def enter(self, asm: Machine, value: Register, inputs: Sequence[Cursor]) -> Callable[[], None]:
-        def compute() -> None:
-            inputs[0].load(UINT8, value)
-            asm.load_indexed(UINT8, value, asm.arguments[-1], value)
+    def enter(self, asm: Machine, cursors: Sequence[Cursor]) -> Compute:
+        def compute(values: Sequence[Register]) -> Register:
+            asm.load_indexed(UINT8, values[0], asm.arguments[-1], values[0])
+            return values[0]
 
         return compute
 
@@ -191,10 +266,11 @@ class Copy(Run[core.Copy]):
     name = "copy"
     operator = core.Copy
     unroll = 16
+    loaded_ahead: tuple[Type, ...] = (UINT8,)
 
     def prepare(self) -> None:
         if self.step.output.dtype.itemsize > 1:
             raise Declined("its elements are not bytes")
 
-    def enter(self, asm: Machine, value: Register, inputs: Sequence[Cursor]) -> Callable[[], None]:
-        return lambda: inputs[0].load(UINT8, value)
+    def enter(self, asm: Machine, cursors: Sequence[Cursor]) -> Compute:
+        return lambda values: values[0]

@@ -11,11 +11,17 @@ from nnkiln.backend.kernels.scalar.requantizer import Requantizer
 
 
 @dataclass(frozen=True)
-class InstructionSet:
+class Core:
     name: str
     machine: type[Machine]
     fit: Callable[[Staircase], Requantizer | None]
     """Looks for a requantizer that is cheaper than the reference's arithmetic, and proves it."""
+
+
+@dataclass(frozen=True)
+class InstructionSet(Core):
+    """With the sizes of its tiles."""
+
     tile_channels: int
     """Output channels that a tile of three pixels sums at once."""
     dense_channels: int

@@ -32,6 +32,8 @@ class Machine(Assembler):
     """Whether `add_shifted` is one instruction."""
     words_at_once: ClassVar[int] = 4
     """What `load_words` should be given, at most."""
+    elements_in_flight: ClassVar[int] = 1
+    """How many an elementwise run should have in registers, so that loads come early."""
 
     def __init__(self, *parameters: str) -> None:
         super().__init__(*parameters)
@@ -73,6 +75,10 @@ class Machine(Assembler):
         self.plus(value, base, index)
         self.load(dtype, value, value, 0)
 
+    def look_up_word(self, index: Register, table: Register) -> None:
+        self.shift("lsl", index, index, 2)
+        self.load_indexed(WORD, index, table, index)
+
     def load_words(self, cursor: Cursor, values: Sequence[Register]) -> None:
         """Load registers that were handed out in this order, and move past their words."""
         for value in values:
@@ -109,6 +115,10 @@ class Machine(Assembler):
     @abstractmethod
     def multiply_add(self, total: Register, value: Register, factor: Register, keep: bool) -> None:
         """It may overwrite `value` or, with `keep`, `spare`."""
+
+    def multiply_plus(self, value: Register, factor: Register, addend: Register) -> None:
+        self.multiply(value, factor)
+        self.plus(value, value, addend)
 
     def add_shifted(
         self, total: Register, source: Register, kind: Shift, bits: int, subtract: bool = False

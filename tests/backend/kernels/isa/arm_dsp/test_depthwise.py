@@ -4,12 +4,9 @@ import pytest
 
 from tests.support.builder import Builder
 from tests.support.draws import Draws
-from tests.support.side_by_side import assert_variants_agree
+from tests.support.side_by_side import BUILDS, GCC, assert_variants_agree
 from tests.support.sweeps import quick
 from tests.support.typed_layers import TypedBuilder, oracle_for
-
-GCC = "arm-none-eabi-gcc"
-BUILDS = [(f"cortex-{core}", cc) for core in ("m4", "m33", "m7") for cc in (None, GCC)]
 
 
 @pytest.mark.parametrize(("target", "cc"), quick(BUILDS, ("cortex-m4", GCC), ("cortex-m7", None)))

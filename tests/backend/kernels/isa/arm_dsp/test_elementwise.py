@@ -3,6 +3,8 @@ import pytest
 
 from tests.support.builder import Builder
 from tests.support.compiled import assert_compiled_agrees
+from tests.support.side_by_side import BUILDS, assert_variants_agree
+from tests.support.sweeps import quick
 
 RAMP = np.arange(-128, 128, dtype=np.int8)
 EVERY_PAIR = [np.repeat(RAMP, 256).reshape(256, 256), np.tile(RAMP, 256).reshape(256, 256)]
@@ -41,3 +43,21 @@ def test_odd_runs_are_broadcast_along_the_pixels(optimize):
     b = Builder(2)
     x, y = b.input((1, 3, 5, 7)), b.input((7,))
     assert tuned_throughout(assert_compiled_agrees(b, *combined(b, x, y), optimize=optimize))
+
+
+@pytest.mark.parametrize(("target", "cc"), quick(BUILDS, BUILDS[-1]))
+def test_every_variant_equals_tflite_micro(target, cc):
+    b = Builder(3)
+    x, y, gate = b.input((1, 3, 4, 37)), b.input((1, 3, 4, 37)), b.input((1, 3, 4, 1))
+    layers = [*combined(b, x, y), b.mul(x, gate), b.add(gate, y), b.logistic(x)]
+    assert all("arm-dsp" in name for name in assert_variants_agree(b, layers, target, cc))
+
+
+@pytest.mark.parametrize("scales", [(3e-4, 7e-4), (5e-4, 4e-4), (2**-12, 2**-12), (1e-3, 1e-6)])
+def test_16_bit_sums_and_differences_equal_tflite_micro(scales):
+    b = Builder(4)
+    x, y = (b.input((9, 203), dtype=np.dtype(np.int16), scale=s, zero_point=0) for s in scales)
+    results = {"scale": 1.3 * max(scales), "zero_point": 0}
+    layers = [b.add(x, y, **results), b.sub(x, y, activation="relu6", **results)]
+    layers.append(b.sub(y, x, activation="relu", **results))
+    assert assert_variants_agree(b, layers, "cortex-m4") == {"arm-dsp 16-bit add"}

@@ -5,10 +5,18 @@ from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.isa.arm_dsp.convolution import Convolution
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise import ImageTiles, SignalTiles
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise_3x3 import Band, OneRow
-from nnkiln.backend.kernels.isa.arm_dsp.elementwise import Add, Copy, Lookup, Multiply, Prelu
+from nnkiln.backend.kernels.isa.arm_dsp.elementwise import (
+    Add,
+    Copy,
+    Lookup,
+    Multiply,
+    Prelu,
+    WideAdd,
+)
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import AveragePool, Depthwise, MaxPool
 from nnkiln.backend.kernels.isa.arm_dsp.recurrent import Lstm, Svdf
 from nnkiln.backend.kernels.isa.arm_dsp.reductions import ReduceMax, Sum
+from nnkiln.backend.kernels.isa.arm_dsp.softmax import Softmax
 from nnkiln.backend.kernels.isa.arm_dsp.winograd import Winograd
 from nnkiln.backend.lowering.core import CoreOperator
 
@@ -25,10 +33,12 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Sum,
     ReduceMax,
     Add,
+    WideAdd,
     Multiply,
     Prelu,
     Lookup,
     Copy,
+    Softmax,
     Lstm,
     Svdf,
 )

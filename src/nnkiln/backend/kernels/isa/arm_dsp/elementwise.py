@@ -1,261 +1,172 @@
-"""Adds, products, tables and copies, unrolled along the innermost run of elements."""
+"""The scalar cores' elementwise kernels, with what words, packed halves and conditions add."""
 
 from __future__ import annotations
 
-from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import cast
 
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
-from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
-from nnkiln.backend.kernels.contract import Declined, Op
-from nnkiln.backend.kernels.isa.arm_dsp.requantizer import (
-    Clamp,
-    Instruction,
-    Requantizer,
-    emit_program,
-    prove_requantizer,
-)
-from nnkiln.backend.kernels.nests.runs import AssembledRuns, Loops
-from nnkiln.backend.kernels.requantizers.linear_sum import fit_linear_sum
-from nnkiln.backend.kernels.requantizers.tabled_sum import tabled_sum
+from nnkiln.backend.kernels.assembly.thumb import both_halves
+from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.isa.arm_dsp.machine import CORE, Program
+from nnkiln.backend.kernels.scalar import elementwise
+from nnkiln.backend.kernels.scalar.elementwise import Compute, Run
+from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, WORD, Cell, Cursor, Machine
 from nnkiln.backend.lowering import core
+from nnkiln.ir import ops
+from nnkiln.ir.ops import AddArithmetic
+from nnkiln.ir.ops.requantization import Rounding
+from nnkiln.targets import Target
 
-Repeat = Callable[[int, Callable[[], None]], None]
-
-
-class Run(AssembledRuns[Op]):
-    shrinks = True
-    unroll: ClassVar[int] = 8
-
-    @abstractmethod
-    def body(self, asm: Thumb, count: int, repeat: Repeat) -> None: ...
-
-    def routine(self, loops: Loops) -> Routine:
-        asm, count = Thumb(*self.parameters), loops[0].count
-        left = asm.register("left")
-        unroll = 1 if self.small_code else self.unroll
-        self.body(asm, count, lambda runs, one: asm.repeat(runs, unroll, left, one))
-        return asm.finish(f"{self.op.name}_run", f"{self.op.name.title()}: {count} elements.")
+_INT16 = np.dtype(np.int16)
+_HALF = 2**30
+"""As a multiplier."""
 
 
-class Add(Run[core.Add]):
-    """Two multiplications where that is provably exact; else one operand goes through a table."""
+class Add(elementwise.Add):
+    isa, name, unroll = CORE, "arm-dsp add", 16
 
-    name = "arm-dsp add"
-    operator = core.Add
+
+class Lookup(elementwise.Lookup):
+    isa, name = CORE, "arm-dsp lookup"
+
+
+class Multiply(elementwise.Multiply):
+    """Where both operands are adjacent, SXTAB16 widens and centres two values at once."""
+
+    isa, name = CORE, "arm-dsp multiply"
+
+    def take_words(self, asm: Machine, cursors: Sequence[Cursor], left: Cell, count: int) -> int:
+        roomy = asm.registers_left >= 4 and isinstance(self._requantizer, Program)
+        if self.strides != (1, 1, 1) or self.small_code or not roomy:
+            return count
+        *inputs, output = cursors
+        odds, evens = ("value", asm.alias("other", asm.arguments[-1])), asm.registers("even", 2)
+        lifts = asm.registers("lift", 2)
+        for lift, zero_point in zip(lifts, self.op.zero_points, strict=True):
+            asm.set(lift, both_halves(-zero_point))
+        offset = [self.offset.fetch(asm.spare)] if self.offset else []
+
+        def some(words: int) -> None:
+            for _ in range(words):
+                for source, odd in zip(inputs, odds, strict=True):
+                    source.load(WORD, odd)
+                for odd, even, lift in zip(odds, evens, lifts, strict=True):
+                    asm.sxtab16(even, lift, odd)
+                    asm.sxtab16(odd, lift, odd, "ror #8")
+                # Each product gets a register of its own, so that their steps can interleave.
+                results = ("spare", evens[1], evens[0], odds[0])
+                for lane, half in ((0, "bb"), (2, "tt"), (1, "bb"), (3, "tt")):
+                    mnemonic = f"sm{'la' if offset else 'ul'}{half}"
+                    asm.emit(mnemonic, results[lane], *(evens, odds)[lane % 2], *offset)
+                for result in results:
+                    self.requantize(result)
+                for lane, result in enumerate(results):
+                    output.store(INT8, result, lane)
+                for cursor in cursors:
+                    cursor.advance(4)
+
+        asm.walk(count // 4, self.unroll, left, cursors, some)
+        return count % 4
+
+
+class Prelu(elementwise.Prelu):
+    """Requantizes every product, then replaces it from the table unless the value was negative."""
+
+    isa, name = CORE, "arm-dsp prelu"
+    loaded_ahead, most_in_flight = (INT8, INT8), 2
+
+    def choose(self, asm: Machine, value: Register, other: Register) -> Register:
+        self.product(asm, other, value)
+        asm.cmp(value, 0)
+        asm.it("ge")
+        asm.ldrbge(other, f"[{asm.arguments[-1]}, {value}]")
+        return other
+
+
+class Copy(elementwise.Copy):
+    """Adjacent elements move in words, which need not be aligned."""
+
+    isa, name = CORE, "arm-dsp copy"
 
     def prepare(self) -> None:
-        requantization = self.op.arithmetic.requantization
-        self._clamp = Clamp(requantization.minimum, requantization.maximum)
-        self._linear = fit_linear_sum(self.op)
-        if self._linear:
-            addend = self._linear.addend + (self._clamp.lift << self._linear.shift)
-            self.constants = np.array([*self._linear.factors, addend], np.int32)
-            return
+        size = self.step.output.dtype.itemsize
+        if size > 4 and self.strides != (1, 1):
+            raise Declined("its 64-bit elements are not adjacent")
+        self.loaded_ahead = ({1: UINT8, 2: _INT16}.get(size, WORD),)
 
-        terms = tabled_sum(self.op)
-        requantizer = prove_requantizer(requantization, *terms.reach)
-        if requantizer is None:
-            raise Declined("its sums overflow when they are rescaled")
-        self._scaled, self._requantizer = terms.scaled, requantizer
-        words = [terms.factor, *requantizer.constants, terms.table + requantizer.offsets]
-        self.constants = np.hstack(words).astype(np.int32)
+    def take_words(self, asm: Machine, cursors: Sequence[Cursor], left: Cell, count: int) -> int:
+        if self.strides != (1, 1):
+            return count
+        (source, output), size = cursors, self.step.output.dtype.itemsize
 
-    def body(self, asm: Thumb, count: int, repeat: Repeat) -> None:
-        *inputs, output, constants = asm.arguments
-        total, other = asm.register("total"), asm.register("other")
-        if self._linear:
-            program = self._clamp.program(self._linear.shift)
-            factors = asm.registers("constant", 3)
-            asm.load_words(constants, factors)
+        def some(words: int) -> None:
+            for _ in range(words):
+                source.load(WORD, "value")
+                output.store(WORD, "value")
+                source.advance(4)
+                output.advance(4)
 
-            def compute() -> None:
-                asm.stream("ldrsb", total, inputs[0], 1)
-                asm.stream("ldrsb", other, inputs[1], 1)
-                asm.mla(total, total, factors[0], factors[2])
-                asm.mla(total, other, factors[1], total)
-                emit_program(asm, program, [total])
+        asm.walk(count * size // 4, 1 if self.small_code else self.unroll, left, cursors, some)
+        return count * size % 4 // size
 
-        else:
-            compute = self._through_table(asm, total, other)
 
-        def one() -> None:
-            compute()
-            asm.stream("strb", total, output, 1)
+class WideAdd(Run[core.Formula]):
+    """Adds or subtracts 16-bit values with the reference's own roundings."""
 
-        repeat(count, one)
+    isa, name, unroll = CORE, "arm-dsp 16-bit add", 8
+    operator = core.Formula
+    loaded_ahead, most_in_flight = (_INT16, _INT16), 2
 
-    def _through_table(self, asm: Thumb, total: Register, other: Register) -> Callable[[], None]:
-        *inputs, _, table = asm.arguments
-        requantizer = self._requantizer
-        factor, *constants = asm.registers("constant", 1 + requantizer.width)
-        asm.load_words(table, [factor, *constants])
-        program, addend = _hoist_addend(asm, requantizer)
+    @classmethod
+    def variants(
+        cls, step: core.Step, target: Target
+    ) -> Iterator[Callable[[], Kernel[core.Formula]]]:
+        """Other formulas have no tuned kernel, so they need no reason for missing it."""
+        op = step.node.op
+        adds = isinstance(op, ops.Add | ops.Sub) and op.arithmetic is not None
+        if adds and step.output.dtype == _INT16:
+            yield from super().variants(step, target)
 
-        def compute() -> None:
-            asm.stream("ldrb", other, inputs[1 - self._scaled], 1)
-            asm.stream("ldrsb", total, inputs[self._scaled], 1)
-            asm.ldr(other, f"[{table}, {other}, lsl #2]")
-            asm.mla(total, total, factor, other)
-            emit_program(asm, program, [total], constants, addend)
+    def prepare(self) -> None:
+        arithmetic = cast(AddArithmetic, cast(ops.Add, self.step.node.op).arithmetic)
+        result = arithmetic.requantization
+        operands = list(zip(arithmetic.multipliers, arithmetic.shifts, strict=True))
+        self._scales = [*operands, (result.multipliers[0], result.shifts[0])]
+        if result.zero_point or any(tensor.zero_point for tensor in self.step.node.inputs):
+            raise Declined("it has a zero point")
+        usual = all(multiplier >= _HALF and -30 < shift <= 0 for multiplier, shift in self._scales)
+        if not usual or (_HALF, 0) not in operands or result.rounding is not Rounding.TWICE:
+            raise Declined("its rescaling has no short exact form")
+        self._arithmetic, self._halved = arithmetic, operands.index((_HALF, 0))
+
+    def enter(self, asm: Machine, cursors: Sequence[Cursor]) -> Compute:
+        arithmetic, halved = self._arithmetic, self._halved
+        scales = {1 - halved: asm.register("operand_scale"), 2: asm.register("result_scale")}
+        for index, register in scales.items():
+            asm.set(register, 2 * self._scales[index][0] - 2**32)
+
+        def rescale(value: Register, index: int) -> int:
+            """All but the last shift, which this gives."""
+            # x + x * (2m - 2**32) / 2**32 is x * m / 2**31.
+            asm.smmlar(value, value, scales[index], value)
+            if shift := -self._scales[index][1]:
+                asm.add_shifted(value, value, "asr", 31)
+                asm.offset(value, 1 << shift - 1)
+            return shift
+
+        def compute(values: Sequence[Register]) -> Register:
+            # The operand with the larger scale is only halved, which rounds nothing.
+            total, other = values[halved], values[1 - halved]
+            asm.lsl(total, total, arithmetic.left_shift - 1)
+            asm.lsl(other, other, arithmetic.left_shift)
+            shift = rescale(other, 1 - halved)
+            mnemonic = ("sub", "rsb")[halved] if arithmetic.subtracts else "add"
+            asm.emit(mnemonic, total, total, other, *[f"asr #{shift}"] * bool(shift))
+            result = arithmetic.requantization
+            asm.clamp(total, result.minimum, result.maximum, rescale(total, 2))
+            return total
 
         return compute
-
-
-def _product_requantizer(op: core.Multiply) -> Requantizer:
-    corners = np.outer(*(np.array([-128, 127]) - zero_point for zero_point in op.zero_points))
-    low, high = np.array([[corners.min()], [corners.max()]])
-    requantizer = prove_requantizer(op.requantization, low, high)
-    if requantizer is None:
-        raise Declined("its products overflow when they are rescaled")
-    return requantizer
-
-
-def _hoist_addend(
-    asm: Thumb, requantizer: Requantizer
-) -> tuple[list[Instruction], Register | None]:
-    """Set the program's addend once, if it has one. Give the rest of it, and that register."""
-    program = [instruction for instruction in requantizer.program if instruction[0] != "mov"]
-    addend = asm.register("addend") if len(program) < len(requantizer.program) else None
-    emit_program(asm, requantizer.program, [], (), addend)
-    return program, addend
-
-
-class Multiply(Run[core.Multiply]):
-    """Four elements to a pair of loads, if the requantizer leaves the registers for that."""
-
-    name = "arm-dsp multiply"
-    operator = core.Multiply
-    unroll = 4
-
-    def prepare(self) -> None:
-        self._requantizer = requantizer = _product_requantizer(self.op)
-        lifts = [both_halves(-zero_point) for zero_point in self.op.zero_points]
-        self.constants = np.hstack([*lifts, requantizer.offsets, *requantizer.constants]).astype(
-            np.int32
-        )
-
-    def body(self, asm: Thumb, count: int, repeat: Repeat) -> None:
-        *inputs, output, table = asm.arguments
-        requantizer = self._requantizer
-        lifts, offset = asm.registers("lift", 2), asm.register("offset")
-        constants, words = asm.registers("constant", requantizer.width), asm.registers("word", 2)
-        asm.load_words(table, [*lifts, offset, *constants], move=False)
-        product = asm.alias("product", table)
-        program, addend = _hoist_addend(asm, requantizer)
-
-        def store(mnemonic: str, halves: list[Register]) -> None:
-            asm.emit(mnemonic, product, *halves, offset)
-            emit_program(asm, program, [product], constants, addend)
-            asm.stream("strb", product, output, 1)
-
-        def one() -> None:
-            for word, source, lift in zip(words, inputs, lifts, strict=True):
-                asm.stream("ldrb", word, source, 1)
-                asm.sxtab16(word, lift, word)
-            store("smlabb", words)
-
-        def four() -> None:
-            for word, even, source, lift in zip(words, evens, inputs, lifts, strict=True):
-                asm.stream("ldr", word, source, 4)
-                asm.sxtab16(even, lift, word)
-                asm.sxtab16(word, lift, word, "ror #8")
-            for mnemonic in ("smlabb", "smlatt"):
-                store(mnemonic, evens)
-                store(mnemonic, words)
-
-        if addend is None:
-            evens = asm.registers("even", 2)
-            repeat(count // 4, four)
-            count %= 4
-        repeat(count, one)
-
-
-class Prelu(Run[core.Prelu]):
-    """Requantizes every product, then replaces it from a table unless the value was negative."""
-
-    name = "arm-dsp prelu"
-    operator = core.Prelu
-
-    def prepare(self) -> None:
-        self._requantizer = requantizer = _product_requantizer(self.op)
-        words = np.hstack([requantizer.offsets, *requantizer.constants]).astype(np.int32)
-        table = self.op.rectified.apply(np.arange(256)).astype(np.int8)
-        self.constants = np.hstack([words, table.view("<i4")])
-
-    def body(self, asm: Thumb, count: int, repeat: Repeat) -> None:
-        source, slopes, output, table = asm.arguments
-        offset, *constants = asm.registers("constant", 1 + self._requantizer.width)
-        value, result = asm.register("value"), asm.register("result")
-        asm.load_words(table, [offset, *constants])
-        program, addend = _hoist_addend(asm, self._requantizer)
-        zero_point, slope_zero_point = self.op.zero_points
-
-        def one() -> None:
-            asm.stream("ldrsb", value, source, 1)
-            asm.stream("ldrsb", result, slopes, 1)
-            asm.offset(result, -slope_zero_point)
-            # Nothing between here and the look-up touches the flags.
-            asm.emit("subs" if zero_point >= 0 else "adds", value, value, abs(zero_point))
-            asm.mla(result, value, result, offset)
-            emit_program(asm, program, [result], constants, addend)
-            asm.it("pl")
-            asm.ldrbpl(result, f"[{table}, {value}]")
-            asm.stream("strb", result, output, 1)
-
-        repeat(count, one)
-
-
-class Lookup(Run[core.Lookup]):
-    name = "arm-dsp lookup"
-    operator = core.Lookup
-    unroll = 16
-    strided = True
-
-    def prepare(self) -> None:
-        self.constants = self.op.table
-        if self.op.table.itemsize > 1:
-            raise Declined(f"its table holds {self.op.table.dtype}")
-
-    def body(self, asm: Thumb, count: int, repeat: Repeat) -> None:
-        source, output, table = asm.arguments
-        value = asm.register("value")
-
-        def one() -> None:
-            asm.stream("ldrb", value, source, self.strides[0])
-            asm.ldrb(value, f"[{table}, {value}]")
-            asm.stream("strb", value, output, self.strides[1])
-
-        repeat(count, one)
-
-
-class Copy(Run[core.Copy]):
-    name = "arm-dsp copy"
-    operator = core.Copy
-    strided = True
-
-    def prepare(self) -> None:
-        if self.strides != (1, 1) and self.step.output.dtype.itemsize > 4:
-            raise Declined("its 64-bit elements are not adjacent")
-
-    def body(self, asm: Thumb, count: int, repeat: Repeat) -> None:
-        source, output = asm.arguments
-        value = asm.register("value")
-
-        size = self.step.output.dtype.itemsize
-
-        def move(width: int, steps: Sequence[int]) -> None:
-            suffix = {1: "b", 2: "h", 4: ""}[width]
-            asm.stream(f"ldr{suffix}", value, source, steps[0])
-            asm.stream(f"str{suffix}", value, output, steps[1])
-
-        if self.strides != (1, 1):
-            repeat(count, lambda: move(size, [stride * size for stride in self.strides]))
-            return
-        words, rest = divmod(count * size, 4)
-        repeat(words, lambda: move(4, (4, 4)))
-        repeat(rest, lambda: move(1, (1, 1)))

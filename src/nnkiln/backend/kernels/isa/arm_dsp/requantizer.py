@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnkiln.backend.kernels.assembly.assembler import Operand, Register
+from nnkiln.backend.kernels.assembly.assembler import Assembler, Operand, Register
 from nnkiln.backend.kernels.assembly.thumb import Thumb
 from nnkiln.backend.kernels.requantizers.line import fit_line
 from nnkiln.backend.kernels.requantizers.staircase import Staircase, find_staircase
@@ -77,7 +77,7 @@ class Clamp:
 
 
 def emit_program(
-    asm: Thumb,
+    asm: Assembler,
     program: Sequence[Instruction],
     values: Sequence[Register],
     constants: Sequence[Register] = (),

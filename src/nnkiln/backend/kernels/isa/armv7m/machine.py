@@ -19,12 +19,16 @@ _SATURATIONS = {
 class Armv7m(Arm):
     physical = (*(f"r{number}" for number in range(13)), "lr")
     shifted_operands = True
+    elements_in_flight = 3
 
     def reach(self, dtype: Type, written: bool = False) -> range:
         return range(-255, 4096)
 
     def indexes(self, loads: int) -> bool:
         return loads < 2
+
+    def look_up_word(self, index: Register, table: Register) -> None:
+        self.emit("ldr", index, f"[{table}, {index}, lsl #2]")
 
     def set(self, register: Register, value: int) -> None:
         if -256 <= value < 0:
@@ -53,6 +57,9 @@ class Armv7m(Arm):
 
     def multiply_add(self, total: Register, value: Register, factor: Register, keep: bool) -> None:
         self.emit("mla", total, value, factor, total)
+
+    def multiply_plus(self, value: Register, factor: Register, addend: Register) -> None:
+        self.emit("mla", value, value, factor, addend)
 
     def add_shifted(
         self, total: Register, source: Register, kind: Shift, bits: int, subtract: bool = False
