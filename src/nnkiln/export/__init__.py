@@ -6,6 +6,7 @@ from nnkiln.export import (
     agent,
     cmake,
     fastrpc,
+    jobs,
     library,
     ll_aton,
     self_test,
@@ -18,6 +19,7 @@ from nnkiln.export.exporter import Exporter, Product
 from nnkiln.support.options import Extras, Options
 
 EXPORTERS = (
+    Exporter(jobs.write, lambda o, _: bool(o.npu_pools)),
     Exporter(storage.write, lambda o, _: bool(o.board) or o.compat == "ll_aton"),
     Exporter(self_test.write, lambda o, _: o.self_test),
     Exporter(ll_aton.write, lambda o, _: o.compat == "ll_aton", ll_aton.prepare),

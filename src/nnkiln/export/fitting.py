@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from nnkiln.backend.codegen.program import Program
 from nnkiln.export.layout import Layout, lay_out, npu_of, usable
+from nnkiln.export.pools import fit_with_pools
 from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.options import Memory, Options
 from nnkiln.support.sizes import format_size
@@ -58,7 +60,16 @@ def fit(
     """A slower plan is preferred to a slow memory. The options come back with their memories."""
     if board is None:
         return options, generate(options), None
-    npu, room = find_npu(options.npu) if options.npu else None, board.home("code").room
+    npu = find_npu(options.npu) if options.npu else None
+    if npu and npu.pools:
+        return fit_with_pools(partial(_fit_fastest, generate, board, npu), options, board)
+    return _fit_fastest(generate, board, npu, options)
+
+
+def _fit_fastest(
+    generate: Callable[[Options], Program], board: Board, npu: Npu | None, options: Options
+) -> tuple[Options, Program, Layout]:
+    room = board.home("code").room
     # The fastest plan that stays with the code; else weights go elsewhere, or the arena needs room.
     attempts = [replace(options, flash_budget=min(room, options.flash_budget or room)), options]
     if options.optimize == "speed" and options.flash_budget is None:

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from nnkiln.backend.codegen.program import Program, Region
+from nnkiln.ir.ops.offloaded import Artifacts
 from nnkiln.report.documents import Document
 from nnkiln.support.errors import InputError
 from nnkiln.targets.boards import Bank, Board
 from nnkiln.targets.npus import Npu
 
-_SECTOR = 4096
+SECTOR = 4096
 """A weights file starts on one, so that it can be erased and written alone."""
+NPU_WEIGHTS = "the NPU's weights"
 
 
 @dataclass(frozen=True)
 class Part:
     label: str
-    """`code`, `context and stack`, `arena`, `weights`, `weights to copy` or `weights file`."""
+    """`code`, `context and stack`, `arena`, `weights`, `weights to copy`, `weights file`, or a
+    part that an NPU's compiler has placed."""
     bank: Bank
     size: int
     address: int
@@ -54,6 +57,7 @@ class Layout:
                 cycles / board.clock_mhz / 1000 if cycles and board.clock_mhz else None
             ),
             "weights_address": next((part.address for part in self.find("weights file")), None),
+            "npu_weights_address": next((part.address for part in self.find(NPU_WEIGHTS)), None),
             "memories": [
                 {
                     "name": bank.name,
@@ -73,13 +77,23 @@ def lay_out(board: Board, program: Program) -> Layout:
     layout, code = Layout(board), board.home("code")
     npu = npu_of(program) is not None
 
-    def add(label: str, banks: Sequence[Bank], size: int, region: Region | None = None) -> None:
+    def add(
+        label: str,
+        banks: Sequence[Bank],
+        size: int,
+        region: Region | None = None,
+        alignment: int = 1,
+    ) -> None:
         roomiest = max(banks, key=lambda bank: bank.room - layout.used(bank, arena=False))
         bank = next((bank for bank in banks if layout.free(bank) >= size), roomiest)
         start = bank.address + bank.reserved + layout.used(bank)
-        padding = -start % (region.alignment if region else 1)
+        padding = -start % (region.alignment if region else alignment)
         layout.parts.append(Part(label, bank, size + padding, start + padding, region))
 
+    if weights := sum(
+        len(job.weights) + -len(job.weights) % SECTOR for job in artifacts_of(program)
+    ):
+        add(NPU_WEIGHTS, npu_banks(board, "flash")[:1], weights, alignment=SECTOR)
     add("code", [code], program.flash_bytes - program.constant_bytes)
     add("context and stack", [board.home("data")], program.context_bytes + program.stack_bytes)
     for region in (region for region in program.regions if region.size):
@@ -97,7 +111,7 @@ def lay_out(board: Board, program: Program) -> Layout:
         bank = layout.parts.pop().bank
         start = bank.address + bank.reserved
         alone = not (layout.used(bank) or bank.holds & {"code", "data"} or bank.region)
-        address = start + -start % _SECTOR if alone else (bank.end - region.size) & -_SECTOR
+        address = start + -start % SECTOR if alone else (bank.end - region.size) & -SECTOR
         size = address + region.size - start if alone else bank.end - address
         layout.parts.append(Part("weights file", bank, size, address, region))
     return layout
@@ -106,6 +120,17 @@ def lay_out(board: Board, program: Program) -> Layout:
 def npu_of(program: Program) -> Npu | None:
     """The NPU that has jobs to run, whether `--npu` made them or they came in the model's file."""
     return program.partition.npu if program.partition and program.partition.jobs else None
+
+
+def artifacts_of(program: Program) -> list[Artifacts]:
+    jobs = program.partition.jobs if program.partition else []
+    return [job.artifacts for job, _ in jobs if job.artifacts]
+
+
+def npu_banks(board: Board, kind: str) -> list[Bank]:
+    """Where an NPU's compiler may choose addresses: the firmware's linker places nothing there."""
+    reached = (bank for bank in board.banks if bank.kind == kind and "npu" in bank.reach)
+    return [bank for bank in reached if not (bank.holds & {"code", "data"} or bank.region)]
 
 
 def usable(board: Board, use: str, npu: bool) -> list[Bank]:

@@ -6,7 +6,7 @@ import os
 import shutil
 import subprocess
 import sysconfig
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -61,17 +61,21 @@ def _agree(ours: Graph, theirs: Graph) -> bool:
     return all(np.allclose(a, b, rtol=0, atol=1, equal_nan=True) for a, b in results)
 
 
-def find_program(*names: str) -> str | None:
-    """On the PATH, or beside Python, where pip puts a package's programs."""
-    folders = os.pathsep.join([os.environ.get("PATH", ""), sysconfig.get_path("scripts")])
-    return next(filter(None, (shutil.which(name, path=folders) for name in names)), None)
+def find_program(*names: str, folders: Iterable[Path] = ()) -> str | None:
+    """On the PATH; beside Python, where pip puts a package's programs; or in `folders`."""
+    places = [os.environ.get("PATH", ""), sysconfig.get_path("scripts"), *map(str, folders)]
+    found = (shutil.which(name, path=os.pathsep.join(places)) for name in names)
+    return next((str(Path(each).absolute()) for each in found if each), None)
 
 
-def run_compiler(tool: str, command: Sequence[str | Path], result: Path) -> str:
+def run_compiler(
+    tool: str, command: Sequence[str | Path], result: Path, folder: Path | None = None
+) -> str:
     """Give what a child process prints as it writes `result`. Its crash is then only an error."""
     try:
         done = subprocess.run(
             command,
+            cwd=folder,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -100,6 +100,8 @@ def show_firmware(build: Document) -> None:
         say("  The LL_ATON calls run the model on the CPU, not on ST's Neural-ART accelerator.")
     if not board:
         return
+    if (address := board["npu_weights_address"]) is not None:
+        say(f"  File   {build['name']}_npu.bin, for the NPU, to be written at {address:#010x}")
     say(f"  It fits {board['name']}:")
     for memory in (memory for memory in board["memories"] if memory["used"]):
         share = f"{format_size(memory['used'])} of {format_size(memory['size'])}"

@@ -60,6 +60,18 @@ class Memory:
     capacity: int
 
 
+@dataclass(frozen=True)
+class Pool:
+    """A stretch of a board's memory in which an NPU's compiler may place its own data."""
+
+    memory: str
+    address: int
+    size: int
+    writable: bool
+    owner: str | None = None
+    """The job whose weights start it, or None if it is for any."""
+
+
 def _memories(given: Mapping[str, int | str] | Iterable[tuple[str, int | str]]) -> object:
     pairs = list(given.items() if isinstance(given, Mapping) else given)
     check_memory_names([name for name, _ in pairs])
@@ -270,6 +282,8 @@ class Options:
     """The linker section for weights and tables, where a vendor's interface names one."""
     port_alignment: int = 1
     """Of inputs and outputs in the arena, where a vendor's interface promises one."""
+    npu_pools: tuple[Pool, ...] = ()
+    """For an NPU whose compiler places its own data."""
     part_of: str | None = None
     """For one of several stages: the name of the whole, which the user's macros start with."""
 

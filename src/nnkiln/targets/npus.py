@@ -34,6 +34,8 @@ class Npu:
     """The custom operator in which that compiler leaves a job in a TFLite file."""
     options: Sequence[str] = field(default=(), compare=False)
     """The fields of `Options` that only that compiler reads."""
+    pools: bool = False
+    """Whether that compiler places its own data, in stretches of the board's memories."""
 
     @property
     def accelerator(self) -> Accelerator:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -24,6 +24,16 @@ class Workspace:
     """Its last output is the whole workspace. The jobs of one file pass tensors on in it unsaid."""
 
 
+@dataclass(frozen=True, eq=False)
+class Artifacts:
+    """What a vendor's compiler wrote for a job, where that is C and weights at a fixed address."""
+
+    name: str
+    sources: Mapping[str, str]
+    weights: bytes
+    address: int
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Offloaded(Operator):
     """Each family of NPUs has a subclass, with what its driver is given."""
@@ -39,6 +49,7 @@ class Offloaded(Operator):
     """The NPU's, by its vendor's compiler."""
     workspace: Workspace | None = None
     """None if the driver takes the address of each operand."""
+    artifacts: Artifacts | None = None
 
     @property
     def constant_bytes(self) -> int:

@@ -30,6 +30,8 @@ from nnkiln.support.progress import announce
 Values = Mapping[Tensor, Array]
 
 _TABLE_BYTES = 256
+_MOST_PROBES = 64
+"""In one job. Vela's time grows with the square of the tensors that are alive together."""
 
 
 class _Fault(Exception):
@@ -106,8 +108,11 @@ class CheckedVela:
         return conversion
 
     def _wrong_alone(self, probes: Sequence[Probe], runs: int) -> Iterator[tuple[Node, Refusal]]:
-        """One job has them all. If that cannot be made or run, each half is tried."""
-        if not probes:
+        """One job has them all. If they are too many, or it fails, each half is tried."""
+        if len(probes) > _MOST_PROBES:
+            for half in (probes[::2], probes[1::2]):
+                yield from self._wrong_alone(half, runs)
+        if not 0 < len(probes) <= _MOST_PROBES:
             return
         graph = Graph(
             tuple(tensor for probe in probes for tensor in probe.inputs),

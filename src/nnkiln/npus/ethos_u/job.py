@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class EthosU(Offloaded):
 
     payload: bytes
     constants: bytes
-    workspace: Workspace
+    workspace: Workspace = field()
     cache_bytes: int
     """A second, faster scratch memory, which only Vela's Dedicated_Sram modes use."""
     memory_mode: MemoryMode | None = None
