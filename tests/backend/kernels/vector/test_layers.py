@@ -45,7 +45,11 @@ def assert_agrees_at_both_edges(b, outputs, dtype, target, **options):
 @pytest.mark.parametrize(
     ("target", "dtype"),
     [
-        pytest.param(target, dtype, marks=[SWEEP] * (dtype != "int8" and target != VNNI))
+        pytest.param(
+            target,
+            dtype,
+            marks=[SWEEP] * (target == "aarch64-neon" or (dtype != "int8" and target != VNNI)),
+        )
         for target in TARGETS
         for dtype in ("int8", "uint8", "float32")
     ],

@@ -22,12 +22,12 @@ from nnkiln.targets import Target
 Op = TypeVar("Op", bound=core.Pool, covariant=True)
 
 
-class Folding(Tiled[Op]):
-    """Folds each tap into the sums, with no weights."""
+class Reducing(Tiled[Op]):
+    """Combines each tap with the results, with no weights."""
 
-    def set_fold(self, fold: str, lift: int = 0) -> None:
-        """`fold` has a place for the tap's vector, and one for the sum."""
-        self._fold = fold
+    def set_reduction(self, combine: str, lift: int = 0) -> None:
+        """`combine` has a place for the tap's vector, and one for the sum."""
+        self._combine = combine
         self.panel = Panel(self.isa, self.step, self.op, Form.PLAIN, lift)
         self.taps = [self.panel.down, self.panel.across]
         self.bound_band()
@@ -41,10 +41,10 @@ class Folding(Tiled[Op]):
             for offset, names in zip(pixels, sums, strict=True)
             for vector, name in enumerate(names)
         )
-        return [f"{name} = {self._fold.format(load, name)};" for name, load in loads]
+        return [f"{name} = {self._combine.format(load, name)};" for name, load in loads]
 
 
-class MaxPool(Folding[core.MaxPool]):
+class MaxPool(Reducing[core.MaxPool]):
     operator = core.MaxPool
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
@@ -52,11 +52,11 @@ class MaxPool(Folding[core.MaxPool]):
         op, dtype = self.op, step.output.dtype
         if dtype == np.float32:
             self.epilogue = FloatClamp((-np.inf, op.maximum), np.array([op.minimum]))
-            self.set_fold("vec_max_f32((vec_f32){}, {})")
+            self.set_reduction("vec_max_f32((vec_f32){}, {})")
         elif dtype.itemsize == 1:
             limits = ByteRange(dtype, op.minimum, op.maximum)
             self.epilogue = ByteClamp(limits)
-            self.set_fold("vec_max_i8({}, {})", -limits.lowered)
+            self.set_reduction("vec_max_i8({}, {})", -limits.lowered)
         else:
             raise Declined(f"it is {dtype.name}")
 
@@ -78,13 +78,13 @@ class Averaging(Tiled[core.AveragePool]):
         return f"({'tall' if window.rows.padded else window.rows.taps} * {wide})"
 
 
-class FloatAveragePool(Averaging, Folding[core.AveragePool]):
+class FloatAveragePool(Averaging, Reducing[core.AveragePool]):
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
         if step.output.dtype != np.float32:
             raise Declined(f"it is {step.output.dtype.name}")
         self.epilogue = FloatClamp((self.op.minimum, self.op.maximum))
-        self.set_fold("(vec_f32){} + {}")
+        self.set_reduction("(vec_f32){} + {}")
         if self.op.window.rows.padded:
             self.most_rows = 1
 

@@ -16,8 +16,8 @@ TARGET = "hexagon-v65"
 @pytest.mark.parametrize(
     ("name", "most"),
     [
-        ("nxp/cifarnet_quant_int8", 130_000),
-        pytest.param("tflm/mobilenet_v2_quantized_1x3x224x224", 4_500_000, marks=pytest.mark.sweep),
+        ("nxp/cifarnet_quant_int8", 110_000),
+        pytest.param("tflm/mobilenet_v2_quantized_1x3x224x224", 3_750_000, marks=pytest.mark.sweep),
     ],
 )
 def test_a_model_equals_the_reference_within_its_packets(name, most):

@@ -29,21 +29,21 @@ class MaxPool(Lanes[core.MaxPool]):
         return VECTOR_BYTES // self.dtype.itemsize
 
     def enter(self, asm: Helium, spare: Register) -> None:
-        self._greatest, self._value, self._least = map(asm.vector, ("greatest", "value", "least"))
+        self._maxima, self._value, self._least = map(asm.vector, ("maxima", "value", "least"))
         asm.fill(self._least, self.op.minimum, self.dtype, spare)
 
     def begin(self, asm: Helium, spare: Register) -> None:
-        asm.vmov(self._greatest, self._least)
+        asm.vmov(self._maxima, self._least)
 
     def take(self, asm: Helium, taps: Sequence[Tap]) -> None:
         for tap in taps:
             tap(self._value)
-            asm.emit(greater(self.dtype), self._greatest, self._greatest, self._value)
+            asm.emit(greater(self.dtype), self._maxima, self._maxima, self._value)
 
     def end(self, asm: Helium, spare: Register) -> Register:
         lowest = -np.inf if self.dtype.kind == "f" else np.iinfo(self.dtype).min
-        clamp(asm, [self._greatest], (lowest, self.op.maximum), self.dtype, self._value, spare)
-        return self._greatest
+        clamp(asm, [self._maxima], (lowest, self.op.maximum), self.dtype, self._value, spare)
+        return self._maxima
 
 
 class AveragePool(Lanes[core.AveragePool]):

@@ -27,34 +27,39 @@ class _Reduction(AssembledReduction[ReductionOp]):
     def mnemonic(self) -> str: ...
 
     def routine(self, pixels: int, stride: int) -> Routine:
-        dtype, total_type = self.step.inputs[0].dtype, self.step.output.dtype
+        dtype, result_type = self.step.inputs[0].dtype, self.step.output.dtype
         asm = Helium(*self.parameters)
         source, output = asm.arguments
         left, values = asm.register("left"), asm.vector("values")
-        totals = asm.vectors("totals", _MOST_VECTORS)
-        lanes, size = VECTOR_BYTES // total_type.itemsize, dtype.itemsize
+        results = asm.vectors("results", _MOST_VECTORS)
+        lanes, size = VECTOR_BYTES // result_type.itemsize, dtype.itemsize
         pitch, channels = stride * size, self.step.output.shape[3]
 
         def block(count: int) -> None:
             places = [
-                (total, first, f"[{output}, #{first * total_type.itemsize}]", count - first < lanes)
-                for total, first in zip(totals, range(0, count, lanes), strict=False)
+                (
+                    result,
+                    first,
+                    f"[{output}, #{first * result_type.itemsize}]",
+                    count - first < lanes,
+                )
+                for result, first in zip(results, range(0, count, lanes), strict=False)
             ]
             if count % lanes:
-                asm.mask(count % lanes, total_type.itemsize, left)
-            for total, _, address, masked in places:
-                asm.masked(load(total_type), total, address, when=masked)
+                asm.mask(count % lanes, result_type.itemsize, left)
+            for result, _, address, masked in places:
+                asm.masked(load(result_type), result, address, when=masked)
             with asm.hardware_loop(pixels):
                 cursor = Cursor(asm, source)
-                for total, first, _, masked in reversed(places):
+                for result, first, _, masked in reversed(places):
                     address = (
                         cursor.at(first * size, size) if first else cursor.then(0, pitch, size)
                     )
-                    asm.masked(load(dtype, total_type.itemsize), values, address, when=masked)
-                    asm.emit(self.mnemonic, total, total, values)
+                    asm.masked(load(dtype, result_type.itemsize), values, address, when=masked)
+                    asm.emit(self.mnemonic, result, result, values)
                 cursor.move(pitch)
-            for total, _, address, masked in places:
-                asm.masked(store(total_type), total, address, when=masked)
+            for result, _, address, masked in places:
+                asm.masked(store(result_type), result, address, when=masked)
 
         width = _MOST_VECTORS * lanes
         if channels >= width:

@@ -207,9 +207,9 @@ class MaxPool(Channelwise[core.MaxPool]):
 
     def compute(self) -> list[str]:
         b = suffix(self.dtype)
-        fold = f"bytes = Q6_V{b}_vmax_V{b}V{b}(bytes, hvx_load(at + taps[tap]));"
+        take = f"bytes = Q6_V{b}_vmax_V{b}V{b}(bytes, hvx_load(at + taps[tap]));"
         clamp = f"bytes = {self.narrower.clamp('bytes')};"
-        return ["hvx bytes = least;", *_each_tap(self.taps, fold), clamp, "(void)zero;"]
+        return ["hvx bytes = least;", *_each_tap(self.taps, take), clamp, "(void)zero;"]
 
 
 class AveragePool(Channelwise[core.AveragePool]):
