@@ -30,6 +30,8 @@ BUILDS = [
     *((target, "") for target in ("portable", *TUNED)),
     *(("cortex-m4", options) for options in ("extras", "groups", "iso")),
 ]
+QUICK_BUILDS = [(target, "") for target in ("cortex-m55", "x86-64-avx2", "hexagon-v65", "hifi4")]
+QUICK_BUILDS += [("c28x", ""), ("cortex-m4", "extras")]
 OPTIONS = {"": {}, "extras": EXTRAS, "groups": {"groups": 2}, "iso": {"iso_c": True}}
 
 
@@ -64,7 +66,7 @@ def test_a_missing_brace_is_seen():
     assert [found.split()[0] for found in unbraced(code)] == ["if", "else"]
 
 
-@pytest.mark.parametrize(("target", "options"), BUILDS)
+@pytest.mark.parametrize(("target", "options"), quick(BUILDS, *QUICK_BUILDS))
 def test_bodies_have_braces_macros_the_prefix_and_pragmas_are_popped(target, options):
     for name, code in code_of(target, options).items():
         assert not list(unbraced(code)), name
