@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from nnkiln.backend.lowering.core import Step
 from nnkiln.execute.devices.stand_in import StandIn
@@ -11,17 +12,23 @@ from nnkiln.formats.tflite.scope import Scope
 from nnkiln.ir import Graph, Node
 from nnkiln.npus.accelerator import Accelerator
 from nnkiln.npus.ethos_u import reader
-from nnkiln.npus.ethos_u.checking import CheckedVela
+from nnkiln.npus.ethos_u.checking import CheckedVela, Findings
 from nnkiln.npus.ethos_u.kernel import EthosUKernel
 from nnkiln.npus.ethos_u.stand_in import Driver
 from nnkiln.npus.ethos_u.vela import Vela
 from nnkiln.support.options import Options
 from nnkiln.targets import Target
+from nnkiln.targets.npus import Npu
+
+
+@lru_cache(maxsize=2)
+def _findings(model: Graph, npu: Npu, flags: tuple[str, ...]) -> Findings:
+    return Findings(model)
 
 
 class EthosUAccelerator(Accelerator):
     def compiler(self, model: Graph, options: Options) -> CheckedVela:
-        return CheckedVela(Vela(self.npu, options), model)
+        return CheckedVela(Vela(self.npu, options), _findings(model, self.npu, options.npu_flags))
 
     def read_job(self, scope: Scope, layer: Layer) -> None:
         reader.read_job(scope, layer)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,17 +35,40 @@ _MOST_PROBES = 64
 
 
 class _Fault(Exception):
-    """The message completes "it stays on the CPU because"."""
+    """The message says why a layer stays on the CPU."""
+
+
+@dataclass
+class Findings:
+    """What is known of one model. Fitting a board compiles it several times."""
+
+    model: Graph
+    alone: dict[Node, Refusal | None] = field(default_factory=dict)
+    tables: dict[Node, tuple[bytes, bytes]] = field(default_factory=dict)
+    """Vela's table for a layer, and the exact one that replaces it."""
+    passed: set[object] = field(default_factory=set)
+
+    @cached_property
+    def traces(self) -> list[Values]:
+        """The model's tensors for the inputs of `verify`, unless it has the user's C in it."""
+        try:
+            return _traces(self.model, stimuli(self.model, affordable(self.model.nodes)))
+        except InputError:
+            return []
+
+    def traces_for(self, subgraph: Graph) -> list[Values]:
+        """The layers before a job may give it only part of its range, so it gets more."""
+        if not self.traces:
+            return _traces(subgraph, stimuli(subgraph, affordable(subgraph.nodes)))
+        inner = not set(subgraph.inputs) <= set(self.model.inputs)
+        return [*self.traces, *_traces(subgraph, random_samples(subgraph, inner))]
 
 
 class CheckedVela:
     """Layers are first tried alone, where every error shows. Then the job is tried as it ships."""
 
-    def __init__(self, vela: Vela, model: Graph) -> None:
-        self._vela, self._model = vela, model
-        self._probed: set[Node] = set()
-        self._tables: dict[Node, tuple[bytes, bytes]] = {}
-        """Vela's table for a layer, and the exact one that replaces it."""
+    def __init__(self, vela: Vela, known: Findings) -> None:
+        self._vela, self._known = vela, known
 
     def refuses(self, node: Node) -> Refusal | None:
         return self._vela.refuses(node)
@@ -57,34 +80,16 @@ class CheckedVela:
         except _Fault:
             pass
         announce("Checking the NPU's job in the simulator")
-        fresh = [node for node in subgraph.nodes if node not in self._probed]
-        self._probed.update(fresh)
-        runs = affordable(subgraph.nodes)
-        if refusals := dict(self._wrong_alone([*probes_of(fresh, runs)], runs)):
+        alone, runs = self._known.alone, affordable(subgraph.nodes)
+        fresh = [node for node in subgraph.nodes if node not in alone]
+        alone |= dict.fromkeys(fresh) | dict(self._wrong_alone([*probes_of(fresh, runs)], runs))
+        if refusals := {node: why for node in subgraph.nodes if (why := alone[node])}:
             return Conversion((), refusals)
-        values = [*self._traces, *_traces(subgraph, self._more_samples(subgraph))]
+        traces = self._known.traces_for(subgraph)
         try:
-            return self._checked(subgraph, values)
+            return self._checked(subgraph, traces)
         except _Fault as fault:
-            return Conversion((), self._wrong_together(subgraph, values, fault))
-
-    @cached_property
-    def _traces(self) -> list[Values]:
-        """The model's tensors for the inputs of `verify`, unless it has the user's C in it."""
-        try:
-            return _traces(self._model, stimuli(self._model, affordable(self._model.nodes)))
-        except InputError:
-            return []
-
-    def _more_samples(self, subgraph: Graph) -> list[Sample]:
-        """The layers before a job may give it only part of its range."""
-        if self._traces and set(subgraph.inputs) <= set(self._model.inputs):
-            return []
-        return (
-            random_samples(subgraph, 1)
-            if self._traces
-            else stimuli(subgraph, affordable(subgraph.nodes))
-        )
+            return Conversion((), self._wrong_together(subgraph, traces, fault))
 
     def _compile(self, graph: Graph) -> Conversion:
         try:
@@ -99,12 +104,16 @@ class CheckedVela:
         conversion = self._compile(graph)
         if conversion.refusals:
             return conversion
-        if {self._tables[n][0] for n in graph.nodes if n in self._tables} - _stored(conversion):
+        tables = self._known.tables
+        if {tables[node][0] for node in graph.nodes if node in tables} - _stored(conversion):
             raise _Fault("Vela's table for it is not exact, and cannot be replaced")
         conversion = self._corrected(conversion, graph.nodes)
-        for expected, actual in zip(traces, _simulate(graph, conversion, traces), strict=True):
-            if steps := _steps_apart(graph.outputs, expected, actual):
-                raise _Fault(_inexact(steps))
+        key = (graph.nodes, *((job.payload, job.constants) for job in _jobs(conversion)))
+        if key not in self._known.passed:
+            for expected, actual in zip(traces, _simulate(graph, conversion, traces), strict=True):
+                if steps := _steps_apart(graph.outputs, expected, actual):
+                    raise _Fault(_inexact(steps))
+            self._known.passed.add(key)
         return conversion
 
     def _wrong_alone(self, probes: Sequence[Probe], runs: int) -> Iterator[tuple[Node, Refusal]]:
@@ -132,7 +141,7 @@ class CheckedVela:
             results = _simulate(graph, self._corrected(conversion, layers), traces)
             tables = {p.source: t for p in probes if (t := _tables(p, traces, results, conversion))}
             if tables:
-                self._tables |= tables
+                self._known.tables |= tables
                 results = _simulate(graph, self._corrected(conversion, layers), traces)
         except _Fault as fault:
             if len(probes) == 1:
@@ -163,14 +172,12 @@ class CheckedVela:
         return {nodes[last]: Refusal(f"in its job, {faults[last]}" if last else str(faults[last]))}
 
     def _corrected(self, conversion: Conversion, layers: Sequence[Node]) -> Conversion:
-        tables = dict(self._tables[layer] for layer in layers if layer in self._tables)
+        tables = dict(self._known.tables[layer] for layer in layers if layer in self._known.tables)
 
         def exact(node: Node) -> Node:
-            return (
-                replace(node, op=corrected(node.op, layers, tables))
-                if isinstance(node.op, EthosU)
-                else node
-            )
+            if not isinstance(node.op, EthosU):
+                return node
+            return replace(node, op=corrected(node.op, layers, tables))
 
         parts = (replace(part, nodes=tuple(map(exact, part.nodes))) for part in conversion.parts)
         return replace(conversion, parts=tuple(parts))
@@ -201,9 +208,12 @@ def _inexact(steps: int) -> str:
     return f"Vela's code for it is {steps:,} step{'s' * (steps > 1)} off in the simulator"
 
 
+def _jobs(conversion: Conversion) -> list[EthosU]:
+    return [n.op for part in conversion.parts for n in part.nodes if isinstance(n.op, EthosU)]
+
+
 def _stored(conversion: Conversion) -> set[bytes]:
-    jobs = (n.op for part in conversion.parts for n in part.nodes if isinstance(n.op, EthosU))
-    return {table for job in jobs for table in stored_tables(job).values()}
+    return {table for job in _jobs(conversion) for table in stored_tables(job).values()}
 
 
 def _tables(
