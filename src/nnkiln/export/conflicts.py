@@ -13,6 +13,7 @@ from nnkiln.support.declarations import changed
 from nnkiln.support.errors import InputError
 from nnkiln.support.options import Extras, Options
 from nnkiln.targets import Target, find_target
+from nnkiln.targets.npus import find_npu
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,12 @@ CONFLICTS = (
         "a model that comes converted for a closed NPU, such as Neutron",
         "Its layers are gone from the file, so there is no known answer.",
         lambda case: any(job.opaque for job in _jobs(case)),
+    ),
+    Conflict(
+        "--npu",
+        "--compat ll_aton, if the NPU is ST's",
+        "The model then calls ST's real LL_ATON, whose names --compat would take.",
+        lambda case: case.options.compat == "ll_aton" and find_npu(case.options.npu or "").pools,
     ),
     Conflict(
         "--fastrpc",

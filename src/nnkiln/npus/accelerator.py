@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from nnkiln.backend.kernels.offload import OffloadedKernel
@@ -26,12 +26,20 @@ class Accelerator:
     also needs `kernel` and `stand_in`, and a subclass of `Offloaded` for its jobs.
     """
 
+    start_template: str | None = None
+    """In the family's `templates/`: the C with which a bare-metal project starts the NPU."""
+
     def __init__(self, npu: Npu) -> None:
         self.npu = npu
 
     @property
     def rules(self) -> Rules:
         return rules_of(self.npu)
+
+    @property
+    def cmake_settings(self) -> Mapping[str, str]:
+        """What the driver's own CMake project must be told."""
+        return {}
 
     def compiler(self, model: Graph, options: Options) -> Compiler:
         """What turns subgraphs of `model` into jobs."""

@@ -160,6 +160,8 @@ def test_what_it_needs_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", os.defpath)
     with pytest.raises(nnkiln.InputError, match=r"needs --board(?s:.*)stm32n6570-dk"):
         nnkiln.compile(model, "cortex-m55", npu="neural-art")
+    with pytest.raises(nnkiln.InputError, match="cannot be used with --compat ll_aton"):
+        nnkiln.compile(model, compat="ll_aton", **N6)
     text = 'version = 1\ntarget = "cortex-m55"\n[memory.all]\nkind = "ram"\naddress = 0\n'
     (tmp_path / "own.toml").write_text(text + 'size = "1M"\nholds = ["code", "weights", "arena"]\n')
     with pytest.raises(nnkiln.InputError, match="leaves ST's compiler no flash"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Protocol
 
 from nnkiln.backend.partition.outcome import Conversion, Part, Partition, Refusal, summarize
@@ -62,7 +63,7 @@ def survey(graph: Graph, name: str | None) -> Partition | None:
 
 
 def _compiled(graph: Graph, npu: Npu, options: Options) -> Partition:
-    prepared = compute_increments(canonicalize_for_any_device(graph))
+    prepared = _prepared(graph)
     compiler = npu.accelerator.compiler(prepared, options)
     refusals = {node: why for node in prepared.nodes if (why := compiler.refuses(node))}
     done: dict[tuple[Node, ...], Conversion] = {}
@@ -80,6 +81,12 @@ def _compiled(graph: Graph, npu: Npu, options: Options) -> Partition:
             source = replace(graph, state=prepared.state)
             return summarize(npu, source, [_named(part, npu) for part in parts], refusals)
         assert len(refusals) > known
+
+
+@lru_cache(maxsize=2)
+def _prepared(graph: Graph) -> Graph:
+    """A model that is compiled again gets the same nodes, by which a compiler may remember them."""
+    return compute_increments(canonicalize_for_any_device(graph))
 
 
 def _worthwhile(graph: Graph, refusals: dict[Node, Refusal]) -> list[Part]:

@@ -31,10 +31,10 @@ def write(product: Product) -> Files:
     own |= {
         file: text for file, text in storage.write(product).sources.items() if file not in beside
     }
-    starts_npu = bare and npu is not None and npu.family == "ethos-u"
-    if starts_npu:
+    accelerator = npu.accelerator if npu else None
+    if bare and accelerator and accelerator.start_template:
         _check_wiring(product.layout)
-        own["npu.c"] = product.render(__name__, "ethos_u.c", npu=npu)
+        own["npu.c"] = product.render(accelerator.__module__, accelerator.start_template, npu=npu)
     kernels = [t.kernel for t in product.program.tasks if isinstance(t.kernel, OffloadedKernel)]
     context = {
         "library": f"{name}_model" if name in _RESERVED_TARGETS else name,
@@ -44,7 +44,8 @@ def write(product: Product) -> Files:
         "machine": _machine(product.toolchain, product.layout),
         "bare": bare,
         "npu": npu,
-        "starts_npu": starts_npu,
+        "starts_npu": "npu.c" in own,
+        "driver_settings": accelerator.cmake_settings if accelerator else {},
         "driver": find_driver(product.extras.driver) if product.extras.driver else None,
         "definitions": dict.fromkeys(each for k in kernels for each in k.driver_definitions),
         "needs_address": product.program.external and product.options.compat and not placed,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 from nnkiln.backend.lowering.core import Step
@@ -27,6 +27,12 @@ def _findings(model: Graph, npu: Npu, flags: tuple[str, ...]) -> Findings:
 
 
 class EthosUAccelerator(Accelerator):
+    start_template = "start_npu.c"
+
+    @property
+    def cmake_settings(self) -> Mapping[str, str]:
+        return {"ETHOSU_TARGET_NPU_CONFIG": self.npu.name, "ETHOSU_LOG_ENABLE": "OFF"}
+
     def compiler(self, model: Graph, options: Options) -> CheckedVela:
         return CheckedVela(Vela(self.npu, options), _findings(model, self.npu, options.npu_flags))
 
