@@ -2,16 +2,14 @@
 
 from itertools import product
 
-import numpy as np
 import pytest
 
 import nnkiln
-from tests.execute.toolchains.installed import ARM_GCC, need
-from tests.support.compiled import assert_close_enough, load_built
+from tests.execute.toolchains.installed import ARM_GCC
+from tests.support.compiled import load_built
 from tests.support.draws import Draws
-from tests.support.oracles import tflite_micro
 from tests.support.typed_layers import TypedBuilder, oracle_for
-from tests.support.variants import each_variant
+from tests.support.variants import assert_every_variant_agrees
 
 
 class Layers(Draws):
@@ -44,26 +42,6 @@ class NarrowLayers(Layers):
             "activation": self.pick("relu", None),
             "per_channel": self.pick(True, True, False),
         }
-
-
-def assert_every_variant_agrees(builder, outputs, target, cc, oracle=tflite_micro, **options):
-    """Give the names of the kernels that ran."""
-    limits = [np.iinfo(tensor.dtype) for tensor in builder.inputs]
-    extremes = [
-        builder.rng.choice([ends.min, ends.max], tensor.shape).astype(tensor.dtype)
-        for tensor, ends in zip(builder.inputs, limits, strict=True)
-    ]
-    samples = [builder.random_inputs(), extremes]
-    expected = [oracle(builder.tflite(*outputs), sample) for sample in samples]
-    model, names = load_built(builder, *outputs), set()
-    options |= {"cc": cc and need(cc), "cflags": "-Wall -Wextra -Werror"}
-    for _ in each_variant():
-        build = nnkiln.compile(model, target, **options)
-        names |= {step.kernel for step in build.program.steps}
-        with build.open() as device:
-            for sample, outputs in zip(samples, expected, strict=True):
-                assert_close_enough(device.run(*sample), outputs)
-    return names
 
 
 def check(draws, kinds, target, cc, **options):

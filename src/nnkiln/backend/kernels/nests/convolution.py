@@ -62,6 +62,7 @@ class Site:
     """If `flat`, the first pixel's address. Else two arguments: its row pointers, and an offset."""
     output: str
     group: str
+    scratch: str = "scratch"
 
 
 @dataclass(frozen=True)

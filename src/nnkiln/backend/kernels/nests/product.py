@@ -150,7 +150,7 @@ class MatrixProduct(TiledConvolution[Op]):
     def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
         im2col = self.plan(pixels)[0]
         skipped = 4 * self.staged_words // np.dtype(self.scratch_type.removesuffix("_t")).itemsize
-        panel = linear("scratch", skipped) if im2col else site.source
+        panel = linear(site.scratch, skipped) if im2col else site.source
         lines = [f"{im2col.add_to(unit)}({site.source}, {panel});"] if im2col else []
         if transform := self.transform(pixels):
             lines.append(f"{transform.add_to(unit)}({panel});")

@@ -102,63 +102,89 @@ class Lstm(FourRows[recurrent.Lstm]):
         return Cost(self._products_cost() + 300 * self.step.output.size)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        op, node = self.meaning, self.step.node
-        outer, inner, _ = node.inputs[0].shape
+        op = self.meaning
         groups = np.concatenate([self._padded_groups(self._constant(n)) for n in (1, 2)], 2)
         packed = self.rows(unit, groups)
-        words = self.spelled_types(unit) | {
-            "sum_rows": packed.function,
-            "units": self.units,
-            "depth": self.depth,
-            "steps": outer if op.time_major else inner,
-            "batches": inner if op.time_major else outer,
-            "step_frames": inner if op.time_major else 1,
-            "batch_frames": 1 if op.time_major else inner,
-        }
+        words = self.spelled_types(unit) | {"sum_rows": packed.function}
         tables = [packed.weights, unit.constant("bias", self._constant(3))]
         if op.arithmetic is None:
             cell = "kept" if op.clip is None else clamped(unit, "kept", -op.clip, op.clip)
-            return self.call(unit.library("lstm_f32", **words, clipped=cell), *tables)
-        words |= self._integer_words(unit, op.arithmetic)
-        sigmoid = unit.constant("sigmoid", sigmoid_table())
-        return self.call(unit.library("lstm_integer", **words), "scratch", *tables, sigmoid)
+            function = unit.library("lstm_f32", **words, **_sizes(self.step, op), clipped=cell)
+            return self.call(function, *tables)
+
+        space, total = unit.dialect.space, words["sum"]
+        depth, units = self.padded(self.depth), self.padded(self.units)
+        source, hidden = (self.step.node.inputs[n].zero_point for n in (0, 4))
+        centre = unit.library("centre_vector", value=words["value"])
+        start = [
+            f"{space}const {words['weight']} *rows = weights;",
+            f"{centre}(sequence + frame * {self.depth}, {self.depth}, {source}, scratch, {depth});",
+            f"{centre}(previous, {self.units}, {hidden}, scratch + {depth}, {units});",
+        ]
+        gates = [
+            f"{total} fresh[4], remembered[4];",
+            f"{packed.function}(scratch, rows, {depth}, fresh);",
+            f"rows += INT32_C(4) * {depth};",
+            f"{packed.function}(scratch + {depth}, rows, {units}, remembered);",
+            f"rows += INT32_C(4) * {units};",
+            # Gate by gate, so that each one's multiplier and shift are constants to the compiler.
+            *(line for gate in range(4) for line in self._gate(unit, op.arithmetic, gate)),
+        ]
+        declared = f"{space}const {words['weight']} *weights, {space}const {total} *bias, "
+        function = integer_lstm(unit, self.step, op, start, gates, declared)
+        return self.call(function, "scratch", *tables, unit.constant("sigmoid", sigmoid_table()))
 
     def _gate(self, unit: Unit, fixed: recurrent.LstmArithmetic, gate: int) -> list[str]:
-        fresh, bias, total = (
-            f"fresh[{gate}]",
-            f"bias[{linear(('unit', 4), gate)}]",
-            f"gates[{gate}]",
-        )
+        fresh, bias = f"fresh[{gate}]", f"bias[{linear(('unit', 4), gate)}]"
         wrapped = f"(int32_t)((uint32_t){fresh} + (uint32_t){bias})"
         remembered = requantized(unit, fixed.from_hidden.select([gate]), f"remembered[{gate}]")
         return [
             f"{fresh} = {wrapped if self.dtype == np.int8 else f'{fresh} + {bias}'};",
-            f"{total} = {requantized(unit, fixed.from_input.select([gate]), fresh)};",
-            f"{total} += {remembered};",
-            f"{total} = 3 * {unit.library('clamp')}({total}, INT16_MIN, INT16_MAX);",
+            f"gates[{gate}] = {requantized(unit, fixed.from_input.select([gate]), fresh)};",
+            f"gates[{gate}] += {remembered};",
         ]
 
-    def _integer_words(self, unit: Unit, fixed: recurrent.LstmArithmetic) -> dict[str, int | str]:
-        source, hidden = (self.step.node.inputs[n] for n in (0, 4))
-        clip, shift = self.meaning.clip, fixed.cell_shift
-        # Gate by gate, so that each one's multiplier and shift are constants to the C compiler.
-        gates = [line for gate in range(4) for line in self._gate(unit, fixed, gate)]
-        return {
-            "centre": unit.library("centre_vector", value=unit.dialect.type(self.dtype)),
-            "padded_depth": self.padded(self.depth),
-            "padded_units": self.padded(self.units),
-            "input_zero_point": source.zero_point,
-            "hidden_zero_point": hidden.zero_point,
-            "gates": "\n".join(4 * INDENT + line for line in gates),
-            "forgetting": requantized(unit, fixed.forgetting, "keep * cells[unit]"),
-            "learning": requantized(unit, fixed.learning, "admit * candidate"),
-            "showing": requantized(unit, fixed.showing, "show * squashed"),
-            "lowest": -(2**15) if clip is None else -int(clip),
-            "highest": 2**15 - 1 if clip is None else int(clip),
-            "tripled_cell": f"kept * {3 << shift}"
-            if shift >= 0
-            else f"(kept * 3 + {1 << (-shift - 1)}) >> {-shift}",
-        }
+
+def _sizes(step: Step, op: recurrent.Lstm) -> dict[str, int]:
+    (outer, inner, _), (units, _, depth) = (tensor.shape for tensor in step.node.inputs[:2])
+    return {
+        "units": units,
+        "depth": depth,
+        "steps": outer if op.time_major else inner,
+        "batches": inner if op.time_major else outer,
+        "step_frames": inner if op.time_major else 1,
+        "batch_frames": 1 if op.time_major else inner,
+    }
+
+
+def integer_lstm(
+    unit: Unit, step: Step, op: recurrent.Lstm, start: list[str], gates: list[str], tables: str = ""
+) -> str:
+    """Add the loops, and all that follows the products. It takes the scratch, `tables` and the
+    sigmoid's table after the operands.
+
+    `start` runs at each time step. For each unit, `gates` sets the four sums of rescaled products.
+    """
+    fixed, clip = op.arithmetic, op.clip
+    assert fixed
+    shift, clamp = fixed.cell_shift, unit.library("clamp")
+    tripled = (f"gates[{n}] = 3 * {clamp}(gates[{n}], INT16_MIN, INT16_MAX);" for n in range(4))
+    return unit.library(
+        "lstm_integer",
+        **_sizes(step, op),
+        value=unit.dialect.type(step.output.dtype),
+        tables=tables,
+        start="\n".join(3 * INDENT + line for line in start),
+        gates="\n".join(4 * INDENT + line for line in (*gates, *tripled)),
+        forgetting=requantized(unit, fixed.forgetting, "keep * cells[unit]"),
+        learning=requantized(unit, fixed.learning, "admit * candidate"),
+        showing=requantized(unit, fixed.showing, "show * squashed"),
+        lowest=-(2**15) if clip is None else -int(clip),
+        highest=2**15 - 1 if clip is None else int(clip),
+        tripled_cell=f"kept * {3 << shift}"
+        if shift >= 0
+        else f"(kept * 3 + {1 << (-shift - 1)}) >> {-shift}",
+    )
 
 
 class Svdf(FourRows[recurrent.Svdf]):

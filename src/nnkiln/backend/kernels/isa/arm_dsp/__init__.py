@@ -14,6 +14,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.elementwise import (
     WideAdd,
 )
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import AveragePool, Depthwise, MaxPool
+from nnkiln.backend.kernels.isa.arm_dsp.matmul import MatMul
 from nnkiln.backend.kernels.isa.arm_dsp.recurrent import Lstm, Svdf
 from nnkiln.backend.kernels.isa.arm_dsp.reductions import ReduceMax, Sum
 from nnkiln.backend.kernels.isa.arm_dsp.softmax import Softmax
@@ -23,6 +24,7 @@ from nnkiln.backend.lowering.core import CoreOperator
 KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Convolution,
     Winograd,
+    MatMul,
     Band,
     OneRow,
     ImageTiles,

@@ -34,7 +34,7 @@ from nnkiln.targets import Target
 
 _MOST_COLUMNS = 63
 """A load can then move its pointer on by a whole line."""
-_DENSE_PAIRS = 3
+DENSE_PAIRS = 3
 _SMALL_BLOCK, _LARGE_BLOCK = 1024, 5120
 """Bytes of weights in scratch."""
 
@@ -59,15 +59,15 @@ class Variant:
 def _variants(step: core.Step, op: core.Convolution, target: Target) -> Iterator[Variant]:
     narrow, lone = narrow_range(op), step.rows * step.output.shape[2] == 1
     if lone:
-        quick, small = [Variant(1, pairs=_DENSE_PAIRS)], [Variant(1, compact=True, shared=1)]
-        small.append(Variant(1, pairs=_DENSE_PAIRS, compact=True, shared=4))
+        quick, small = [Variant(1, pairs=DENSE_PAIRS)], [Variant(1, compact=True, shared=1)]
+        small.append(Variant(1, pairs=DENSE_PAIRS, compact=True, shared=4))
     else:
         # Three pixels can keep their inputs from tap to tap. Otherwise they only suit some widths.
         width = step.output.shape[2] * (step.rows if op.vertical is None else 1)
         thirds = width % 3 == 0 < width % 4 and width < 36
         widths = (4, 3) if op.window.columns.taps > 1 else (3,) if thirds else (4,)
         quick = [Variant(pixels, tiles) for pixels in widths for tiles in (1, 5, _MOST_COLUMNS)]
-        small = [Variant(3, compact=True, shared=1), Variant(4, compact=True, shared=4)]
+        small = [Variant(3, compact=True, shared=1), Variant(4, compact=True, shared=3)]
         small.append(Variant(4, 5, compact=True))
 
     if op.weight_bits == 8 or op.weight_zero_point:
@@ -84,7 +84,7 @@ def _variants(step: core.Step, op: core.Convolution, target: Target) -> Iterator
             yield Variant(4, _MOST_COLUMNS, compact=True, staging=blocks)
             yield from (replace(each, staging=whole) for each in (quick[0], *small[:2]))
     elif not lone and 0 < tuning_for(target).cached_bytes < 2 * op.weights[0].size + 24:
-        yield replace(quick[2], staging=Staging(None, _SMALL_BLOCK))
+        yield from (replace(each, staging=Staging(None, _SMALL_BLOCK)) for each in quick[2::3])
 
 
 class Convolution(MatrixProduct[core.Convolution]):
@@ -215,7 +215,7 @@ class Convolution(MatrixProduct[core.Convolution]):
 
     def calls(self, pixels: Pixels) -> list[Call]:
         rows, count = extent(pixels)
-        columns, nbytes = self._columns(count), self._element.nbytes
+        columns, nbytes = self._columns(count), self.step.output.dtype.itemsize
         shape = replace(self._shape, pixel_step=4 * self._stride)
         if not self._in_place:
             shape = replace(shape, line_step=4 * rows * columns)
@@ -249,8 +249,8 @@ class Convolution(MatrixProduct[core.Convolution]):
             tile = Tile(
                 replace(shape, pairs=pairs),
                 stop - first,
-                self._element,
-                self.output_stride * self._element.nbytes,
+                element_of(self.step.output.dtype),
+                self.output_stride * self.step.output.dtype.itemsize,
                 (weights.lanes[0].code, weights.lanes[1].code),
                 weights.uniform,
                 sweeps,

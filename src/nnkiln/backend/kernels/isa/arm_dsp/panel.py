@@ -41,6 +41,10 @@ class Panel:
     """If given, rows share lines, this far apart. Otherwise each row has lines of its own."""
     start: int = 0
     """Of the first column, within its line."""
+    strip_step: int | None = None
+    """If given, each output row has lines of its own, this far after the last one's."""
+    centre: int = 0
+    """What is taken from each value."""
     small_code: bool = False
 
     @property
@@ -97,9 +101,12 @@ class _Writer:
         panel, asm = self.panel, self.asm
         if panel.singles:
             self.half_step = asm.register("half_step")
+        if panel.centre:
+            asm.set(asm.register("centring"), both_halves(-panel.centre))
         if panel.rows and panel.element.nbytes > 1:
             asm.lsl("offset", "offset", 1)
-        steps = {self.to: panel.columns * panel.column_step, self.window: 4 * panel.rows}
+        strip_step = panel.strip_step or panel.columns * panel.column_step
+        steps = {self.to: strip_step, self.window: 4 * panel.rows}
         self._loop("strips", panel.strips, steps, self._strip)
         size = f"{panel.strips * panel.columns} columns of {self.rows} x {panel.depth} input values"
         edge = ", padding the edge" * (len(panel.inside) < panel.columns)
@@ -157,6 +164,9 @@ class _Writer:
         outer, inner = (down, across) if across[0] > 2 or across[0] >= down[0] else (across, down)
         source, to = (panel.inside.start * step for step in across[1:])
 
+        centring = ["centring"] if panel.centre else []
+        mnemonic = panel.element.sign + ("xtab16" if panel.centre else "xtb16")
+
         def widen(items: Sequence[int]) -> None:
             pairs = list(zip(items, self.values, strict=False))
             for item, value in pairs:
@@ -164,9 +174,9 @@ class _Writer:
             for item, value in pairs:
                 place = to + item * inner[2]
                 if panel.element.nbytes == 1:
-                    asm.emit(f"{panel.element.sign}xtb16", self.spare, value)
+                    asm.emit(mnemonic, self.spare, *centring, value)
                     self.to.access("str", self.spare, place)
-                    asm.emit(f"{panel.element.sign}xtb16", value, value, "ror #8")
+                    asm.emit(mnemonic, value, *centring, value, "ror #8")
                     place += panel.line_step
                 self.to.access("str", value, place)
 
@@ -186,6 +196,7 @@ class _Writer:
             for item, value in pairs:
                 self.source.access(panel.element.load, value, source + item * panel.source_step)
             for item, value in pairs:
+                asm.offset(value, -panel.centre)
                 self.to.access("strh", value, self._first_single + item * panel.column_step)
 
         def channel() -> None:

@@ -120,6 +120,8 @@ class Products:
         last = [load for load in loads if load.pointer is self.panel][-1:]
         self._moving = [*self._movers.values(), *(last if twice else ())]
         self._peeled = bool(self._ahead) and self._periods > 1
+        self._headed = shape.round_periods != 1 or shape.pipelined
+        """Whether the first period is written apart, so that it can start the sums itself."""
         self._copies, self.rounds, self._rest = self._unrolling()
 
     def _plain_period(self, lines: int) -> list[Step | _Load]:
@@ -164,7 +166,7 @@ class Products:
 
     def _unrolling(self) -> tuple[int, int, int]:
         """For the periods between the first and a peeled last: a round's, the rounds, the rest."""
-        between = self._periods - 1 - self._peeled
+        between = self._periods - self._headed - self._peeled
         if copies := self.shape.round_periods:
             return copies, *divmod(between, copies)
         most = max(self.shape.most_instructions // len(self._period) - 1 - self._peeled, 1)
@@ -202,7 +204,7 @@ class Products:
         """Before `emit`, if there are `rounds`. With `span`, they are counted at run time."""
         end = limit.register or self.work[0]
         moved = self._period.index(self._movers[self.weights]) < self._test_place
-        first = (1 + moved) * self._steps[self.weights]
+        first = (self._headed + moved) * self._steps[self.weights]
         if span:
             self.asm.add(end, self.weights.register, span.fetch(end))
             self.asm.offset(end, first)
@@ -223,8 +225,11 @@ class Products:
         for load in self._ahead:
             load.pointer.access("ldr", load.register, self._address(load, 0))
         addends = {t: None if biases is None else sums[-1] for sums in self.sums for t in sums}
-        self._emit_period(0, addends)
-        period = 1
+        if self._headed:
+            self._emit_period(0, addends)
+        else:
+            self._start_sums(addends)
+        period = int(self._headed)
         if self.rounds:
             with asm.loop(self.rounds) as top:
                 self._emit_period(period, {}, limit)
@@ -236,6 +241,13 @@ class Products:
         self._repeat(period, self._rest)
         if self._peeled:
             self._emit_period(self._periods - 1, {})
+
+    def _start_sums(self, addends: dict[Register, Register | None]) -> None:
+        for total, addend in () if self.shape.long else addends.items():
+            if addend != total:
+                self.asm.mov(total, addend or 0)
+        last = [load for load in self._moving if load.pointer is self.panel][-1]
+        self.panel.seek(self._address(last, -1))
 
     def _repeat(self, period: int, copies: int) -> None:
         if copies:
@@ -255,7 +267,7 @@ class Products:
                 asm.cmp(self.weights.register, limit.fetch(dead))
             if isinstance(item, _Load):
                 if not (item.ahead and last):
-                    moves = item in self._moving and self._periods > 1
+                    moves = item in self._moving and (self._periods > 1 or not self._headed)
                     item.pointer.access("ldr", item.register, self._address(item, period), moves)
             elif item[0] != "smlad":
                 asm.emit(str(item[0]), *item[1:])

@@ -176,6 +176,9 @@ class _Writer:
     def _requantize(self, address: int) -> None:
         """Channels go in batches, as many as have registers for their constants."""
         asm, tile, sums = self.asm, self.tile, self.products.sums
+        if tile.uniform:
+            # All the even channels are then as one, and so are the odd.
+            sums = [[total for each in sums[side::2] for total in each] for side in (0, 1)]
         together = len(self.work) // max(len(lane.names) for lane in tile.lanes)
         together = min(together, 2)
         for first in range(0, len(sums), together):

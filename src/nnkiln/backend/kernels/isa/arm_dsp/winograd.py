@@ -9,7 +9,7 @@ four. The price is flash: 32 bytes where there were 9.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache, partial
 
 import numpy as np
@@ -28,15 +28,16 @@ from nnkiln.backend.kernels.isa.arm_dsp.tile import most_stack, table_argument
 from nnkiln.backend.kernels.isa.arm_dsp.tuning import tuning_for
 from nnkiln.backend.kernels.isa.arm_dsp.weights import prove_channels
 from nnkiln.backend.kernels.nests.convolution import Pixels, extent
+from nnkiln.backend.kernels.nests.loops import even_share
 from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
-from nnkiln.backend.kernels.syntax import c_type
+from nnkiln.backend.kernels.syntax import c_type, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.ir import Array
 from nnkiln.targets import Target
 
 _DOUBLED_G = np.array([[2, 0, 0], [1, 1, 1], [1, -1, 1], [0, 0, 2]], np.int16)
-_GAIN = 4
+_GAIN, _MOST_BLOCKS = 4, 4
 _BLOCK_BYTES = 64
 """A word for each of its 16 positions, column by column."""
 _POSITION_INSTRUCTIONS = 16
@@ -64,27 +65,38 @@ class Winograd(MatrixProduct[core.Convolution]):
         sized = depth % 4 == channels % 2 == 0 and min(depth, channels) >= _LEAST_CHANNELS
         bytewise = op.dtype.itemsize == 1 and op.weight_bits == 8
         if plain and sized and bytewise and op.groups == 1 and min(rows, width) > 1:
-            packed, blocks = cache(partial(_pack, op)), -(-width // 2)
-            for most in (4, 3) if blocks > 4 and blocks % 4 else (4,):
-                yield partial(cls, step, target, most, packed)
+            packed = cache(partial(_pack, op))
+            yield partial(cls, step, target, 1, packed)
+            # A layer with more activations than weights is likely to set the peak of RAM.
+            weights, activations = 32 * depth * channels, rows * width * (depth + channels)
+            if 0 < tuning_for(target).cached_bytes < weights > activations:
+                for strips in sorted({even_share(-(-rows // 2), most) for most in (2, 4)} - {1}):
+                    yield partial(cls, step, target, strips, packed)
 
     def __init__(
-        self, step: core.Step, target: Target, blocks: int, packed: Callable[[], tuple[Code, Array]]
+        self, step: core.Step, target: Target, strips: int, packed: Callable[[], tuple[Code, Array]]
     ) -> None:
+        """Each position's weights meet so many tiles, one below another, while in the cache."""
         super().__init__(step, target, False, 2, 0)
-        self.most_rows, self.widest = 2, 2 * blocks
+        self.most_rows, self.widest = 2 * strips, 2 * even_share(-(-self.width // 2), _MOST_BLOCKS)
         self._code, self._stream = packed()
         self._element, self._tuning = element_of(self.op.dtype), tuning_for(target)
-        # The sums of two channels follow the panel, and take as much room as two lines.
-        self.scratch_bytes = (self.depth // 2 + 2) * _BLOCK_BYTES * min(blocks, -(-self.width // 2))
-        self.stack_bytes = most_stack(0)
+        self.scratch_bytes = self.scratch_for(step.rows)
+        self.stack_bytes = most_stack(1) + 16 * strips
+
+    def _strip_bytes(self, blocks: int) -> int:
+        """The sums of two channels follow a tile's lines, and take as much room as two more."""
+        return int(self.depth // 2 + 2) * _BLOCK_BYTES * blocks
+
+    def scratch_for(self, rows: int) -> int:
+        return -(-min(rows, self.most_rows or 2) // 2) * self._strip_bytes(self.widest // 2)
 
     def tile_sizes(self, pixels: int) -> list[int]:
         whole, rest = divmod(pixels, self.widest)
         return [self.widest] * whole + [rest] * (rest > 0)
 
     def im2col(self, pixels: Pixels) -> Routine:
-        count = extent(pixels)[1]
+        rows, count = extent(pixels)
         blocks = -(-count // 2)
         read = [x + tap for x, pixel in enumerate(pixels[:count]) for tap in pixel.inside]
         panel = Panel(
@@ -96,6 +108,8 @@ class Winograd(MatrixProduct[core.Convolution]):
             columns=2 * blocks + 2,
             inside=range(min(read), max(read) + 1) if read else range(0),
             line_step=_BLOCK_BYTES * blocks,
+            strips=-(-rows // 2),
+            strip_step=self._strip_bytes(blocks),
             column_step=16,
             row_step=4,
             start=_first_input(blocks),
@@ -103,7 +117,8 @@ class Winograd(MatrixProduct[core.Convolution]):
         return panel_routine(panel)
 
     def transform(self, pixels: Pixels) -> Routine:
-        return _input_transform(-(-extent(pixels)[1] // 2), self.depth // 2)
+        strips, blocks = (-(-count // 2) for count in extent(pixels))
+        return _input_transform(blocks, self.depth // 2, strips)
 
     def calls(self, pixels: Pixels) -> list[Call]:
         rows, count = extent(pixels)
@@ -113,19 +128,26 @@ class Winograd(MatrixProduct[core.Convolution]):
         shape = self._tuning.unrolled(shape, _POSITION_INSTRUCTIONS, hot=4 * count >= self.width)
         strides = self.step.output.strides[1], self.output_stride
         tabled = self.step.table is not None
-        tile = _Tile(
-            shape, len(self.matrix), rows, count, strides, self._element, self._code, tabled
-        )
-        return [Call(_tile_routine(tile), self._stream)]
+        tile = _Tile(shape, len(self.matrix), 2, count, strides, self._element, self._code, tabled)
+        whole, calls = rows // 2, []
+        if whole:
+            cached = whole > 1 and shape.weight_bytes <= self._tuning.cached_bytes
+            routine = _tile_routine(replace(tile, strips=whole, cached=cached))
+            calls.append(Call(routine, self._stream, streamed=not cached))
+        if rows % 2:
+            places = whole * self._strip_bytes(blocks) // 4, 2 * whole * strides[0]
+            calls.append(Call(_tile_routine(replace(tile, rows=1)), self._stream, *places))
+        return calls
 
     def further_arguments(self, unit: Unit) -> list[str]:
         return table_argument(unit, self.step.table)
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        """The two output rows share two input rows. With one, the fourth decides nothing."""
-        pointers = ", ".join(f"window[{index}]" for index in (0, 1, 2, 3 * rows - 1))
-        table = f"const {c_type(self.op.dtype)} *const rows[] = {{{pointers}}};"
-        return [table, *super().write(unit, rows)]
+        """Two output rows share two input rows. For one alone, the fourth decides nothing."""
+        fours = ((n, n + 1, n + 2, min(n + 5, 3 * rows - 1)) for n in range(0, 3 * rows, 6))
+        pointers = ", ".join(f"window[{index}]" for four in fours for index in four)
+        table = wrapped(f"const {c_type(self.op.dtype)} *const rows[] = {{{pointers}}};")
+        return [*table, *super().write(unit, rows)]
 
 
 def _pack(op: core.Convolution) -> tuple[Code, Array]:
@@ -150,7 +172,7 @@ def _first_input(blocks: int) -> int:
 
 
 @lru_cache(maxsize=64)
-def _input_transform(blocks: int, lines: int) -> Routine:
+def _input_transform(blocks: int, lines: int, strips: int) -> Routine:
     asm = Thumb("void *panel")
     panel, free = Pointer(asm, asm.arguments[0]), asm.registers("value", 13)
 
@@ -172,7 +194,11 @@ def _input_transform(blocks: int, lines: int) -> Routine:
             asm.emit(mnemonic, result, *pair)
             panel.access("str", result, 16 * place + 4 * row)
 
-    with stepping(lines, Cell.make(asm, "lines_left"), free[0], {panel: _BLOCK_BYTES * blocks}):
+    line, counters = _BLOCK_BYTES * blocks, [Cell.make(asm, "left") for _ in range(2)]
+    with (
+        stepping(strips, counters[0], free[0], {panel: (lines + 2) * line}),
+        stepping(lines, counters[1], free[0], {panel: line}),
+    ):
         first, second = column(0), column(1)
         for block in range(blocks):
             third, spent = column(2 * block + 2), first
@@ -184,7 +210,7 @@ def _input_transform(blocks: int, lines: int) -> Routine:
             put("ssub16", second, fourth, 4 * block + 3)
             free += second
             first, second = third, fourth
-    about = f"{blocks} blocks of 4 x 4 x {2 * lines} values, in place, two channels to a word"
+    about = f"{strips} x {blocks} blocks of 4 x 4 x {2 * lines} values, in place"
     return asm.finish("winograd_inputs", f"Winograd's input transform: {about}.")
 
 
@@ -199,6 +225,10 @@ class _Tile:
     element: Element
     code: Code
     tabled: bool
+    strips: int = 1
+    """Of `rows` rows each."""
+    cached: bool = False
+    """Whether the strips share each read of flash."""
 
 
 @lru_cache(maxsize=128)
@@ -208,7 +238,8 @@ def _tile_routine(tile: _Tile) -> Routine:
     asm = Thumb(*parameters)
     products = Products(asm, shape)
     panel, weights, spare = products.panel, products.weights, products.work[1]
-    asm.streams_constants(weights.register)
+    if not tile.cached:
+        asm.streams_constants(weights.register)
     sums = [total for channel in products.sums for total in channel]
     free = products.work + sums
     free += asm.registers("work_", 11 - len(free))
@@ -216,20 +247,26 @@ def _tile_routine(tile: _Tile) -> Routine:
     results, pairs_left, table = (
         Cell.make(asm, name) for name in ("results", "pairs_left", "middle")
     )
+    strips_left = Cell.make(asm, "strips_left")
     results.put(asm.arguments[2])
     if tile.tabled:
         table.put(asm.arguments[3])
 
     first_sum, ends = shape.lines * shape.line_step, 16 * shape.weight_bytes
+    strip_bytes = first_sum + 2 * shape.line_step
     end_bytes = 4 + 4 * len(tile.code.names)
     products.start_at(0)
     with stepping(tile.channels // 2, pairs_left, spare, {panel: 0, weights: ends + 2 * end_bytes}):
         steps = {panel: 4, weights: shape.weight_bytes}
-        with stepping(16, positions_left, spare, steps, until=panel) as fetch_counter:
+        down = {panel: strip_bytes, weights: 0}
+        with (
+            stepping(16, positions_left, spare, steps, until=panel) as fetch_position,
+            stepping(tile.strips, strips_left, spare, down, until=panel) as fetch_strip,
+        ):
             if products.rounds:
                 products.set_limit(limit)
             products.emit(limit, None)
-            fetch_counter()
+            (fetch_strip if tile.strips > 1 else fetch_position)()
             for index, total in enumerate(sums):
                 panel.access("str", total, first_sum + _BLOCK_BYTES * index)
 
@@ -238,7 +275,11 @@ def _tile_routine(tile: _Tile) -> Routine:
         blocks_left = Cell(asm, asm.alias("blocks_left", free[10]))
         panel.seek(first_sum)
         steps = {panel: shape.line_step, weights: end_bytes, output: 1}
-        with stepping(2, channels_left, spare, steps):
+        down = {panel: strip_bytes, output: 2 * tile.strides[0]}
+        with (
+            stepping(2, channels_left, spare, steps),
+            stepping(tile.strips, strips_left, spare, down),
+        ):
             steps = {panel: _BLOCK_BYTES, output: 2 * tile.strides[1]}
             with stepping(shape.pixels, blocks_left, spare, steps):
                 work = [asm.alias(f"m{n}", register) for n, register in enumerate(free[:8])]
@@ -247,9 +288,8 @@ def _tile_routine(tile: _Tile) -> Routine:
                 _store_block(tile, block, output, middle, blocks_left)
         results.put(output.register)
 
-    size = (
-        f"{tile.rows} x {tile.columns} pixels, {2 * shape.lines} inputs, {tile.channels} channels"
-    )
+    rows, depth = tile.strips * tile.rows, 2 * shape.lines
+    size = f"{rows} x {tile.columns} pixels, {depth} inputs, {tile.channels} channels"
     about = "For two channels at a time, sum each of 16 positions, then transform the sums."
     return asm.finish("winograd_tile", f"Winograd's products: {size}. {about}")
 

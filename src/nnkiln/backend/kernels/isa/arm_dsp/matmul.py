@@ -1,0 +1,164 @@
+"""The product of two computed matrices, by the convolution's tile.
+
+Both are widened to 16 bits, less their zero points: the first into a panel, and the second into
+the records that a layer's weights would have in flash.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import groupby
+
+import numpy as np
+
+from nnkiln.backend.kernels.assembly.routine import Routine
+from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.cost import Cost, total
+from nnkiln.backend.kernels.isa.arm_dsp.elements import INT8
+from nnkiln.backend.kernels.isa.arm_dsp.formats import Halfwords
+from nnkiln.backend.kernels.isa.arm_dsp.panel import Panel, panel_routine
+from nnkiln.backend.kernels.isa.arm_dsp.requantizer import prove_requantizer
+from nnkiln.backend.kernels.isa.arm_dsp.tile import Tile, most_stack, tile_routine
+from nnkiln.backend.kernels.isa.arm_dsp.tuning import tuning_for
+from nnkiln.backend.kernels.nests.loops import even_share, tile_sizes
+from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
+from nnkiln.backend.kernels.unit import Unit
+from nnkiln.backend.lowering import core
+from nnkiln.targets import Target
+
+_PIXELS = 4
+_PAIR_INSTRUCTIONS = 8
+"""In C, for each pair of channels that is packed."""
+
+
+def _runs(sizes: list[int]) -> Iterator[tuple[int, int, int]]:
+    """For each run of equal sizes: where it starts, how many it has, and their size."""
+    first = 0
+    for size, run in groupby(sizes):
+        count = len(list(run))
+        yield first, count, size
+        first += count * size
+
+
+def _repeated(index: str, count: int, body: list[str]) -> list[str]:
+    return rolled(loop(index, count, body)) if count > 1 else body
+
+
+class MatMul(Kernel[core.MatMul]):
+    name = "arm-dsp matmul"
+    operator = core.MatMul
+    scratch_type = "uint32_t"
+
+    @classmethod
+    def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], MatMul]]:
+        for block_bytes in (8192, 1024):
+            yield partial(cls, step, target, block_bytes)
+
+    def __init__(self, step: core.Step, target: Target, block_bytes: int) -> None:
+        """The second matrix takes about `block_bytes` of scratch at a time."""
+        super().__init__(step, target, small_code=False)
+        op, (left, right) = self.op, step.inputs
+        if op.requantization is None or not left.dtype == right.dtype == np.int8:
+            raise Declined("it is not int8")
+        if op.requantization.per_channel:
+            raise Declined("its channels have scales of their own")
+        self._depth, (pixels, channels) = left.shape[3], step.output.shape[2:]
+        reach = self._depth * int(np.prod([max(127 - z, z + 128) for z in op.zero_points]))
+        bias = np.zeros(channels, np.int64) if op.bias is None else op.bias.astype(np.int64)
+        low, high = bias.min(keepdims=True) - reach, bias.max(keepdims=True) + reach
+        if (requantizer := prove_requantizer(op.requantization, low, high)) is None:
+            raise Declined("its scale is so large that accumulators overflow when rescaled")
+        self._code, self._header = requantizer.code, requantizer.constants[0].tolist() * 2
+        self._biases = np.pad(bias + requantizer.offsets, (0, channels % 2), "edge")
+        self._lines = -(-self._depth // 2)
+        self._record = 2 + 2 * self._lines
+        """In words, for a pair of channels."""
+        pairs = even_share(len(self._biases) // 2, max(block_bytes // (4 * self._record), 1))
+        self._blocks = list(
+            _runs([min(2 * pairs, channels - n) for n in range(0, channels, 2 * pairs)])
+        )
+        self._tiles = list(_runs(tile_sizes(pixels, _PIXELS)))
+        self._panel_start = len(self._header) + pairs * self._record
+        self.scratch_bytes = 4 * (self._panel_start + self._lines * min(pixels, _PIXELS))
+        self.stack_bytes = most_stack(len(self._header))
+
+    def _packer(self, operand: int, rows: int, columns: int) -> Routine:
+        """It packs `rows` of a matrix, and pads them to so many columns of the panel."""
+        step, zero_point = self.step.inputs[operand].strides[2], self.op.zero_points[operand]
+        sizes = columns, range(rows), 4 * columns
+        return panel_routine(Panel(INT8, 0, self._depth, step, 0, *sizes, centre=zero_point))
+
+    def _tile(self, pixels: int, channels: int) -> Routine:
+        tuning, stride = tuning_for(self.target), self.step.output.strides[2]
+        sizes = {"lines": self._lines, "line_step": 4 * pixels, "pixel_step": 4}
+        shape = tuning.shape(Halfwords(), pixels, **sizes)
+        tile = Tile(shape, channels, INT8, stride, (self._code,) * 2, uniform=True, staged=True)
+        shape = tuning.unrolled(shape, tile.epilogue_instructions, hot=pixels == self._tiles[0][2])
+        return tile_routine(replace(tile, shape=shape))[0]
+
+    def cost(self, rows: int) -> Cost:
+        def block(channels: int) -> Cost:
+            pairs = (
+                self._packer(1, n, 2).cost + Cost(_PAIR_INSTRUCTIONS) for n in _pairs(channels)
+            )
+            return total(pairs) + total(
+                count * (self._packer(0, size, size).cost + self._tile(size, channels).cost)
+                for _, count, size in self._tiles
+            )
+
+        return total(count * block(size) for _, count, size in self._blocks)
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        lines = [f"scratch[{n}] = {_word(value)};" for n, value in enumerate(self._header)]
+        for first, count, size in self._blocks:
+            channel = first, (counter("block", count), size)
+            body = [*self._records(unit, channel, size), *self._products(unit, channel, size)]
+            lines += _repeated("block", count, body)
+        return lines
+
+    def _records(self, unit: Unit, channel: tuple[int, tuple[str, int]], size: int) -> list[str]:
+        lines, stride = [], self.step.inputs[1].strides[2]
+        for first, count, rows in _runs(_pairs(size)):
+            pair = counter("pair", count)
+            place = len(self._header) + first // 2 * self._record, (pair, self._record)
+            row = (channel[0] + first, channel[1], (pair, 2))
+            body = []
+            for lane in (0, 1):
+                bias = _word(int(self._biases[0]))
+                if np.ptp(self._biases):
+                    table = unit.constant("bias", self._biases.astype(np.uint32))
+                    bias = f"{table}[{linear(*row, lane)}]"
+                body.append(f"scratch[{linear(*place, lane)}] = {bias};")
+                if self._depth % 2:
+                    # The last line has only one value, and the panel's other half is not set.
+                    body.append(f"scratch[{linear(*place, self._record - 2 + lane)}] = 0;")
+            source = linear("input1", row[0] * stride, *((name, n * stride) for name, n in row[1:]))
+            packer = self._packer(1, rows, 2).add_to(unit)
+            body.append(f"{packer}({source}, {linear('scratch', *place, 2)});")
+            lines += _repeated("pair", count, body)
+        return lines
+
+    def _products(self, unit: Unit, channel: tuple[int, tuple[str, int]], size: int) -> list[str]:
+        lines, panel = [], linear("scratch", self._panel_start)
+        for first, count, pixels in self._tiles:
+            source, output = (
+                (first * view.strides[2], (counter("tile", count), pixels * view.strides[2]))
+                for view in (self.step.inputs[0], self.step.output)
+            )
+            packer, tile = self._packer(0, pixels, pixels), self._tile(pixels, size)
+            body = [
+                f"{packer.add_to(unit)}({linear('input', *source)}, {panel});",
+                f"{tile.add_to(unit)}({panel}, scratch, {linear('output', *output, *channel)});",
+            ]
+            lines += _repeated("tile", count, body)
+        return lines
+
+
+def _pairs(channels: int) -> list[int]:
+    return [2] * (channels // 2) + [1] * (channels % 2)
+
+
+def _word(value: int) -> str:
+    return f"{value % 2**32:#010x}u"
