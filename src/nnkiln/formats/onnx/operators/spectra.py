@@ -1,55 +1,77 @@
-"""DFT and STFT, as products with sines and cosines. Complex numbers end in an axis of 2."""
+"""DFT and STFT. Complex numbers end in an axis of 2, and real ones in an axis of 1."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 import numpy as np
 
 from nnkiln.formats.limits import check_shape
-from nnkiln.formats.network import Value, arange, convolve, matmul
+from nnkiln.formats.network import Value, stack, take
+from nnkiln.formats.network.fourier import (
+    all_bins,
+    framed_transform,
+    inverse_real_transform,
+    real_transform,
+)
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import resolve_axis
-from nnkiln.ir import Array
-from nnkiln.ir.ops import Axis
-
-
-def _basis(bins: int, count: int, length: int, parts: int, inverse: bool = False) -> Array:
-    """The axes are the bin, its part, the input's position, and its part."""
-    if parts not in (1, 2) or min(bins, length) < 1:
-        raise ValueError("its signal must end in an axis of 1 or 2, and its length be positive")
-    check_shape((bins, 8, count, parts), "a Fourier transform's table")
-    angles = np.outer(arange(bins), arange(count)) % length * (2 * np.pi / length)
-    cosines, sines = np.cos(angles), np.sin(angles) * (1 if inverse else -1)
-    table = np.array([[cosines, -sines], [sines, cosines]])[:, :parts].transpose(2, 0, 3, 1)
-    return table / length if inverse else table
 
 
 def read_dft(layer: Layer) -> Value:
     axis = resolve_axis(layer.integer("axis", 2, -2), layer.x.rank)
     x, inverse, halved = layer.x.moveaxis(axis, -2), bool(layer["inverse"]), layer["onesided"]
-    count, parts = x.shape[-2:]
+    parts = _parts(x)
+    length = layer.integer("length", 1, 2 * (x.shape[-2] - 1) if inverse and halved else x.shape[-2])
+    check_shape((max(length, 1), 2), "a Fourier transform")
     if inverse and halved:
-        length = layer.integer("length", 1, 2 * (count - 1))
-        count = min(count, length // 2 + 1)
-        mirrored = np.where(2 * arange(count) % length, 2, 1)[:, None]
-        table = _basis(length, count, length, parts, inverse)[:, :1] * mirrored
+        real, imaginary = parts if len(parts) == 2 else (parts[0], parts[0] * 0)
+        result = inverse_real_transform(real, imaginary, length).unsqueeze(-1)
     else:
-        length = layer.integer("length", 1, count)
-        count = min(count, length)
-        table = _basis(length // 2 + 1 if halved else length, count, length, parts, inverse)
-    rows = x[..., :count, :].reshape((*x.shape[:-2], count * parts))
-    result = matmul(rows, x.constant(table.reshape(-1, count * parts).T))
-    return result.reshape((*x.shape[:-2], *table.shape[:2])).moveaxis(-2, axis)
+        result = _combined(parts, lambda part: real_transform(part, length), length, halved, inverse)
+    return result.moveaxis(-2, axis)
 
 
 def read_stft(layer: Layer) -> Value:
     x, window = layer.x.unsqueeze(2) if layer.x.rank == 2 else layer.x, layer.optional(2)
     length = layer.integer("frame length", 3, window.size if window else x.shape[1])
-    bins = length // 2 + 1 if layer["onesided"] else length
-    weights = x.constant(_basis(bins, length, length, x.shape[-1]).reshape(2 * bins, length, -1))
-    if window is not None:
-        weights = weights * window.reshape((length, 1))
-    frames = convolve(x, weights, [Axis(length, layer.integer("frame step", 1))])
-    return frames.reshape((*frames.shape[:2], bins, 2))
+    hop = layer.integer("frame step", 1)
+    if not (0 < length <= x.shape[1] and hop > 0) or (window and window.size != length):
+        raise ValueError("its frames must fit its signal, and be as long as its window")
+
+    def transform(part: Value) -> Value:
+        factors = np.ones(length) if window is None else window.settled().data
+        if factors is not None:
+            return framed_transform(part, length, factors.ravel(), hop)
+        assert window
+        starts = np.arange(0, x.shape[1] - length + 1, hop)
+        check_shape((len(starts), length), "a Fourier transform's frames")
+        frames = take(part, starts[:, None] + np.arange(length), -1)
+        return real_transform(frames * window.reshape((length,)), length)
+
+    return _combined(_parts(x), transform, length, layer["onesided"], inverse=False)
+
+
+def _parts(x: Value) -> list[Value]:
+    if x.shape[-1] not in (1, 2):
+        raise ValueError("its signal must end in an axis of 1 or 2")
+    return [x[..., part] for part in range(x.shape[-1])]
+
+
+def _combined(
+    parts: list[Value], transform: Callable[[Value], Value], length: int, halved: bool, inverse: bool
+) -> Value:
+    """The transform of a + ib is that of a, plus i times that of b. An inverse conjugates each."""
+    halves = list(map(transform, parts))
+    if halved and len(parts) == 1:
+        return halves[0]
+    (real, imaginary), *others = (all_bins(half, length) for half in halves)
+    imaginary = -imaginary if inverse else imaginary
+    for more_real, more_imaginary in others:
+        real = real + more_imaginary if inverse else real - more_imaginary
+        imaginary = imaginary + more_real
+    result = stack([real, imaginary], -1)[..., : length // 2 + 1 if halved else length, :]
+    return result * (1 / length) if inverse else result
 
 
 IMPORTERS: dict[str, Importer] = {"DFT": read_dft, "STFT": read_stft}
