@@ -14,6 +14,7 @@ from nnkiln.formats.limits import MAX_FILE_BYTES, reading_file
 from nnkiln.formats.selection import Selection
 from nnkiln.formats.streaming import carry_state
 from nnkiln.ir import Graph, SourceFile
+from nnkiln.passes import fuse_front_end
 from nnkiln.support.errors import InputError
 
 _ONNX_START = rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]"
@@ -26,6 +27,7 @@ def read_model(path: Path, selection: Selection | None = None) -> Graph:
     data = _contents(path)
     with reading_file(len(data)):
         graph = carry_state(_read(path, data, selection), selection.state, str(path))
+        graph = fuse_front_end(graph)
     source = SourceFile(path.name, hashlib.sha256(data).hexdigest(), selection.flags())
     return replace(graph, source=source)
 

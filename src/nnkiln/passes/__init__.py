@@ -13,6 +13,7 @@ from nnkiln.passes.negative_scales import remove_negative_scales
 from nnkiln.passes.padding import fold_padding
 from nnkiln.passes.quantized_layers import find_quantized_layers
 from nnkiln.passes.reshapes import merge_reshapes
+from nnkiln.passes.spectra import fuse_spectra
 from nnkiln.passes.tables import tabulate_functions
 from nnkiln.passes.transposes import absorb_transposes
 
@@ -44,6 +45,12 @@ def recognize_layers(graph: Graph) -> Graph:
     These passes may change how floats round. Their result is the model that `verify` interprets.
     """
     return run_passes(graph, (each for first in RECOGNIZING for each in (first, *CLEANING)))
+
+
+def fuse_front_end(graph: Graph) -> Graph:
+    """For a model of any format. Like those above, it gives what `verify` interprets."""
+    fused = run_passes(graph, [fuse_spectra])
+    return graph if fused is graph else run_passes(fused, CLEANING)
 
 
 def canonicalize(graph: Graph) -> Graph:

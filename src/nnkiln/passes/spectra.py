@@ -17,6 +17,7 @@ from nnkiln.ir.ops.elementwise import is_uniform
 from nnkiln.ir.ops.fourier import Magnitude, Spectrum, fourier_basis, has_fast_transform
 
 _MOVES = (ops.Reshape, ops.Transpose, ops.Slice, ops.Split, ops.Unpack, ops.Gather)
+_JOINS = (ops.Pack, ops.Concatenation)
 _NOWHERE = -1
 _LEAST_MATRIX = 16
 _SPARSE = 0.5
@@ -48,13 +49,15 @@ def _from_matrix(node: Node) -> list[Node]:
     source, weights, _ = node.inputs
     rows, samples = weights.shape
     for length in (rows - 2, rows - 1):
-        fits = rows % 2 == 0 and length >= max(samples, _LEAST_MATRIX) and has_fast_transform(length)
+        fits = (
+            rows % 2 == 0 and length >= max(samples, _LEAST_MATRIX) and has_fast_transform(length)
+        )
         matrix = np.asarray(weights.data)
-        if fits and (matrix[0] == 1).all():
-            if np.allclose(matrix, fourier_basis(length, samples), rtol=0, atol=1e-7):
-                flat = Tensor(source.name, (source.size // samples, samples), source.dtype)
-                transform = _node(Spectrum.of_rows(length, samples), (flat,), node)
-                return [_reshape(source, flat, node), *_reshaped(transform, node.output)]
+        fits = fits and (matrix[0] == 1).all()
+        if fits and np.allclose(matrix, fourier_basis(length, samples), rtol=0, atol=1e-7):
+            flat = Tensor(source.name, (source.size // samples, samples), source.dtype)
+            transform = _node(Spectrum.of_rows(length, samples), (flat,), node)
+            return [_reshape(source, flat, node), *_reshaped(transform, node.output)]
     return [node]
 
 
@@ -100,12 +103,18 @@ def _before(node: Node, frames: _Frames) -> _Frames | None:
         return replace(changed, factors=frames.factors * (source.scale if op.name != "CAST" else 1))
     if op.name == "MUL" and source.data is not None:
         source, others = others[0], [source]
-    if op.name not in ("MUL", "DIV") or source.size != frames.source.size or source.data is not None:
+    if (
+        op.name not in ("MUL", "DIV")
+        or source.size != frames.source.size
+        or source.data is not None
+    ):
         return None
     (other,) = others
     if other.data is not None and (op.name == "MUL" or other.data.all()):
         given = np.broadcast_to(other.data, frames.source.shape).astype(np.float64)
-        factors = frames.factors * _taken(given if op.name == "MUL" else 1 / given, frames.places, 0)
+        factors = frames.factors * _taken(
+            given if op.name == "MUL" else 1 / given, frames.places, 0
+        )
         return replace(changed, source=source, factors=factors)
     if op.name == "DIV" and other.size == 1 and not frames.divisors:
         return replace(changed, divisors=(other,))
@@ -126,7 +135,7 @@ def _reading(frames: _Frames, op: Spectrum, node: Node) -> Node | None:
     if left or not rows or width > samples:
         return None
     hop = int(frames.places[1, used[0]] - frames.places[0, used[0]]) if rows > 1 else samples
-    found = replace(op, window=factors[0, :width], hop=hop)
+    found = replace(op, window=factors[0, :width], hop=hop, squeezed=False)
     if hop < 1:
         return None
     # A window that ends in zeros must still take up its room, or another frame would fit.
@@ -175,10 +184,10 @@ def _with_magnitudes(graph: Graph, node: Node, framed: Node) -> Iterator[tuple[N
     assert isinstance(op, Spectrum)
     if values.kind not in (_Kind.POWER, _Kind.MAGNITUDE) or len(last.outputs) > 1:
         return
+    count = node.output.size // (2 * len(op.bins))
     frames, bins = np.divmod(values.places, len(op.bins))
     low, high = int(bins.min()), int(bins.max()) + 1
     op = replace(op, bins=op.bins[low:high], power=2 if values.kind is _Kind.POWER else 1)
-    count = framed.output.size // (2 * len(framed.output.shape and node.op.bins))  # type: ignore[attr-defined]
     order = np.arange(count * len(op.bins)).reshape(count, -1)
     places = (frames * len(op.bins) + bins - low).ravel()
     layers = tuple(sorted({*framed.layers, *(n for each in followed for n in each.layers)}))
@@ -198,11 +207,16 @@ def _with_magnitudes(graph: Graph, node: Node, framed: Node) -> Iterator[tuple[N
 def _after(node: Node, known: dict[Tensor, _Values]) -> list[_Values] | None:
     op, given = node.op, [known.get(tensor) for tensor in node.inputs if tensor.data is None]
     first, last = (given[0], given[-1]) if given else (None, None)
-    if not (first and last) or first.kind is not last.kind:
+    if not (first and last) or len(given) > 2 or first.kind is not last.kind:
         return None
     kind, places = first.kind, first.places
     if _only_moves(node):
         return [_Values(kind, each) for each in _moved(node, places)]
+    if isinstance(op, _JOINS) and len(given) == len(node.inputs) == 2:
+        joined = (np.stack if isinstance(op, ops.Pack) else np.concatenate)(
+            [places, last.places], op.axis
+        )
+        return [_Values(kind, joined)]
     if getattr(op, "activation", None) not in _UNCLAMPED or places.shape != last.places.shape:
         return None
     exponent = node.inputs[-1]

@@ -11,6 +11,7 @@ from nnkiln.backend.lowering import (
     reductions,
     rings,
     routines,
+    spectra,
     transposed,
     windows,
 )
@@ -28,6 +29,7 @@ __all__ = [
     "reductions",
     "rings",
     "routines",
+    "spectra",
     "transposed",
     "windows",
 ]

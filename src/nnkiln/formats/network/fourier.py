@@ -1,7 +1,4 @@
-"""Fourier transforms along the last axis, all from the forward transform of a real signal.
-
-A complex value is a pair: its real part, and its imaginary one or None.
-"""
+"""Fourier transforms along the last axis, all from the forward transform of a real signal."""
 
 from __future__ import annotations
 
@@ -24,13 +21,15 @@ def framed_transform(signal: Value, length: int, window: Array, hop: int) -> Val
     op = Spectrum(length, np.asarray(window, np.float64), hop, range(length // 2 + 1))
     if has_fast_transform(length) and signal.dtype == np.float32:
         return Value.of(signal.network, signal.network.add(op, [signal.laid()])[0])
-    (shape,) = op.shapes([Value.laid(signal)])
+    (shape,) = op.shapes([signal.laid()])
     check_shape((length + 2, 2, len(window)), "a Fourier transform's table")
     basis = fourier_basis(length, len(window)) * window
     if shape[-3] == 1:
         return matmul(signal[..., : len(window)], signal.constant(basis.T)).reshape(shape)
     rows = signal.reshape((-1, signal.shape[-1], 1))
-    return convolve(rows, signal.constant(basis[..., None]), [Axis(len(window), hop)]).reshape(shape)
+    return convolve(rows, signal.constant(basis[..., None]), [Axis(len(window), hop)]).reshape(
+        shape
+    )
 
 
 def real_transform(signal: Value, length: int) -> Value:
@@ -52,7 +51,8 @@ def inverse_real_transform(real: Value, imaginary: Value, length: int) -> Value:
     """
     bins = length // 2 + 1
     real, imaginary = (
-        pad_axis(part[..., :bins], -1, 0, max(bins - part.shape[-1], 0)) for part in (real, imaginary)
+        pad_axis(part[..., :bins], -1, 0, max(bins - part.shape[-1], 0))
+        for part in (real, imaginary)
     )
     # A real signal has no imaginary part at 0 or at half the length, so any there is ignored.
     imaginary = imaginary * (2 * np.arange(bins) % length > 0)

@@ -122,6 +122,8 @@ class Scope:
         memory = self._memory(position, keys)
         layer = Layer(stored, lambda index: made.get(index) or self.tensor(index), memory)
         op, inputs = importer.read(layer)
+        if isinstance(op, Reshape) and self.stored.tensors[stored.outputs[0]].type == "complex64":
+            op = Reshape(layer.output.shape)  # Its own lengths lack the axis of the two parts.
         if isinstance(op, Slice) and 0 in op.size and min(op.size) >= 0:
             self.values[stored.outputs[0]] = replace(made[stored.outputs[0]], shape=op.shape)
             return

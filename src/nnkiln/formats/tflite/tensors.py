@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,8 @@ def import_tensor(stored: StoredTensor) -> Tensor:
     what = f"tensor {quoted(stored.name)}"
     if stored.storage:
         raise UnsupportedError(f"with a tensor that is {stored.storage}")
+    if stored.type == "complex64":
+        stored = replace(stored, type="float32", shape=(*stored.shape, 2))
     packed = stored.type == "int4" and stored.data.size > 0
     if stored.type not in DTYPES and not packed:
         raise UnsupportedError(f"with {stored.type} tensors")

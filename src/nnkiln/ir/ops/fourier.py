@@ -50,11 +50,19 @@ class Spectrum(Operator):
     """A matrix that sums the bins into bands, as mel filters do."""
     offsets: Array | None = None
     """What is added to each band."""
+    squeezed: bool = False
+    """The result has no axis of frames, of which there is one."""
 
     @classmethod
-    def of_rows(cls, length: int, samples: int) -> Spectrum:
+    def of_rows(cls, length: int, samples: int, squeezed: bool = False) -> Spectrum:
         """The plain transform of a last axis, which is cut or padded to `length`."""
-        return cls(length, np.ones(min(samples, length)), samples, range(length // 2 + 1))
+        return cls(
+            length,
+            np.ones(min(samples, length)),
+            samples,
+            range(length // 2 + 1),
+            squeezed=squeezed,
+        )
 
     def frames(self, samples: int) -> int:
         return (samples - len(self.window)) // self.hop + 1
@@ -64,7 +72,8 @@ class Spectrum(Operator):
         if samples < len(self.window):
             raise ValueError(f"its frames of {len(self.window)} are longer than its signal")
         values = len(self.bins if self.bands is None else self.bands)
-        return ((*leading, self.frames(samples), values, *[2] * (self.power is None)),)
+        frames = [self.frames(samples)] * (not self.squeezed)
+        return ((*leading, *frames, values, *[2] * (self.power is None)),)
 
     def evaluate(self, node: Node, values: Sequence[Array]) -> tuple[Array, ...]:
         signal, *divisors = (each.astype(np.float64) for each in values)
@@ -72,12 +81,14 @@ class Spectrum(Operator):
         with np.errstate(all="ignore"):
             windowed = frames[..., :: self.hop, :] * self.window / math.prod(map(np.sum, divisors))
             result = np.fft.rfft(windowed, self.length)[..., self.bins.start : self.bins.stop]
-            if self.power is None:
-                return (np.stack([result.real, result.imag], -1).astype(np.float32),)
-            sizes = np.abs(result) ** self.power
+            result = (
+                np.abs(result) ** self.power
+                if self.power
+                else np.stack([result.real, result.imag], -1)
+            )
             if self.bands is not None:
-                sizes = sizes @ self.bands.T + self.offsets
-            return (sizes.astype(np.float32),)
+                result = result @ self.bands.T + self.offsets
+            return (result.astype(np.float32).reshape(node.output.shape),)
 
     def macs(self, node: Node) -> int:
         """A transform counts as N log2 N, about its real multiplications."""

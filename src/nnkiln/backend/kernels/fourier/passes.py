@@ -42,14 +42,19 @@ def pairs(values: Array, axis: int = -1) -> Array:
     return np.stack([values.real, values.imag], axis).astype(np.float32)
 
 
-def first_pass(kind: str, points: int, radix: int, given: int, load: Load, factors: str) -> list[str]:
+def first_pass(
+    kind: str, points: int, radix: int, given: int, load: Load, factors: str
+) -> list[str]:
     """Reads with `load`, and writes `to`. Points from `given` on are zeros, which need no sums."""
     span = points // radix
     lines = []
     for start, stop in pairwise(sorted({0, given % span, span})):
         arithmetic = Arithmetic(kind)
         zero = (Real(), Real())
-        inputs = [load(arithmetic, "p", j * span) if start + j * span < given else zero for j in range(radix)]
+        inputs = [
+            load(arithmetic, "p", j * span) if start + j * span < given else zero
+            for j in range(radix)
+        ]
         body = _butterfly(arithmetic, inputs, [("p", 2 * radix)], 1, factors if span > 1 else "")
         lines += rolled(loop("p", stop - start, body, start))
     return lines
@@ -73,7 +78,11 @@ def later_pass(kind: str, points: int, radix: int, done: int, factors: str) -> l
 
 
 def _butterfly(
-    arithmetic: Arithmetic, inputs: list[Complex], place: list[tuple[str, int]], apart: int, factors: str
+    arithmetic: Arithmetic,
+    inputs: list[Complex],
+    place: list[tuple[str, int]],
+    apart: int,
+    factors: str,
 ) -> list[str]:
     for k, result in enumerate(arithmetic.transform(inputs)):
         if k and factors:

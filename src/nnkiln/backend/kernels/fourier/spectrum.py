@@ -17,14 +17,28 @@ from nnkiln.backend.kernels.contract import Declined, Kernel
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.fourier.butterflies import Arithmetic, Complex, Real
 from nnkiln.backend.kernels.fourier.passes import first_pass, later_pass, pairs, radices, twiddles
-from nnkiln.backend.kernels.syntax import OUT_OF_LINE, function, linear, loop, loop_if_many, counter, names_in, rolled, block
+from nnkiln.backend.kernels.syntax import (
+    OUT_OF_LINE,
+    block,
+    counter,
+    function,
+    linear,
+    loop,
+    loop_if_many,
+    names_in,
+    rolled,
+)
 from nnkiln.backend.kernels.unit import SELF, Unit
 from nnkiln.backend.lowering import spectra
 from nnkiln.backend.lowering.core import Step
+from nnkiln.ir import Array
 from nnkiln.targets import Target
 
 _BAND_STEP = 4
 """A band's weights are padded to a multiple of this, which one round of its loop takes."""
+
+_BinLoop = tuple[range, Arithmetic, list[tuple[tuple[int, int], Complex]]]
+"""A loop over `k`: its statements, and the values that they give for the bins `a * k + b`."""
 
 _VECTOR_TYPES = """\
 /* Four lanes, which need no more alignment than one does. */
@@ -49,7 +63,7 @@ class Spectrum(Kernel[spectra.Spectrum]):
         """The samples in a complex point."""
         self._points = op.length // self._point
         self._radices = radices(self._points, self.widest_radix)
-        self._buffer = max(2 * self.lanes * (self._points + 1), _BAND_STEP)
+        self._buffer = 2 * self.lanes * (self._points + 1) + _BAND_STEP
         """Floats in each of the two. The point after the last repeats the first."""
         self._kind = "float4" if self.lanes > 1 else "float"
         self.scratch_bytes = 4 * 2 * self._buffer
@@ -75,9 +89,8 @@ class Spectrum(Kernel[spectra.Spectrum]):
             lines.append(f"{call}({there if number else source}, {here});")
             here, there = there, here
         if self._paired:
-            ends = range(2 * self.lanes)
             copy = f"({there})[{2 * self.lanes * self._points} + part] = ({there})[part];"
-            lines += loop("part", len(ends), [copy])
+            lines += loop("part", 2 * self.lanes, [copy])
         if self.lanes > 1:
             lines.append(f"{self._untangled_lanes(unit)}({there}, {here});")
             here, there = there, here
@@ -87,21 +100,38 @@ class Spectrum(Kernel[spectra.Spectrum]):
         else:
             lines.append(f"{self._bins(unit, False)}({there}, {here});")
             lines.append(f"{self._band_sums(unit, bool(gain))}({here}, {output}{gain});")
-        divisor = {None: "*input1", 1: "(*input1 < 0 ? -*input1 : *input1)", 2: "(*input1 * *input1)"}
+        divisor = {
+            None: "*input1",
+            1: "(*input1 < 0 ? -*input1 : *input1)",
+            2: "(*input1 * *input1)",
+        }
         start = [f"const float gain = 1.0f / {divisor[op.power]};"] * bool(gain)
         return [*start, *loop_if_many("frame", rows, lines)]
 
     def _function(
-        self, unit: Unit, stem: str, comment: str, body: list[str], source: str = "", result: str = ""
+        self,
+        unit: Unit,
+        stem: str,
+        comment: str,
+        body: list[str],
+        source: str = "",
+        result: str = "",
     ) -> str:
         """It reads `from` and writes `to`, which hold parts unless other types are given."""
         used, pointer = names_in(body), unit.dialect.pointer
         parameters, start = [], [f"const {self._kind} zero = {{0}};"] * ("zero" in used)
-        for name, kind, const in (("from", source or self._kind, True), ("to", result or self._kind, False)):
+        for name, kind, const in (
+            ("from", source or self._kind, True),
+            ("to", result or self._kind, False),
+        ):
             stored = {"float4": "float", "short4": "int16_t"}.get(kind, kind)
             own = name if stored == kind else f"{name}_lanes"
-            parameters.append(f"{pointer(stored, const)}restrict {own}".replace("restrict", "__restrict" * (not unit.dialect.iso)))
-            start += [f"{pointer(kind, const)}const {name} = ({pointer(kind, const)}){own};"] * (own != name)
+            parameters.append(
+                f"{pointer(stored, const)}{'__restrict ' * (not unit.dialect.iso)}{own}"
+            )
+            start += [f"{pointer(kind, const)}const {name} = ({pointer(kind, const)}){own};"] * (
+                own != name
+            )
         signature = f"{OUT_OF_LINE} void {SELF}({', '.join(parameters + ['float gain'] * ('gain' in used))})"
         return unit.function(stem, function(comment, signature, [*start, *body]))
 
@@ -121,9 +151,13 @@ class Spectrum(Kernel[spectra.Spectrum]):
                 if ragged:
                     return arithmetic.named(value)
                 if self.lanes > 1:
-                    value = value if dtype.kind == "f" else f"__builtin_convertvector({value}, float4)"
+                    value = (
+                        value if dtype.kind == "f" else f"__builtin_convertvector({value}, float4)"
+                    )
                     return arithmetic.named(f"{value} * ((const float4 *){factors})[{at}]")
-                return arithmetic.named(f"{'(float)' * (dtype.kind != 'f')}{value} * {factors}[{at}]")
+                return arithmetic.named(
+                    f"{'(float)' * (dtype.kind != 'f')}{value} * {factors}[{at}]"
+                )
 
             return part(0), part(1) if self._paired else Real()
 
@@ -132,7 +166,9 @@ class Spectrum(Kernel[spectra.Spectrum]):
             width, given, source = len(op.window), given + 1, kind
             body = rolled(loop("n", width, [f"to[n] = (float)from[n] * {factors}[n];"]))
             body += loop("n", self._point - ragged, ["to[n] = 0.0f;"], width)
-            yield self._function(unit, "window", "Windows a frame, and fills its last point.", body, stored, "float")
+            yield self._function(
+                unit, "window", "Windows a frame, and fills its last point.", body, stored, "float"
+            )
         body = first_pass(kind, self._points, radix, given, load, self._twiddles(unit, 1, radix))
         yield self._function(unit, "fft_pass", f"The first pass, of radix {radix}.", body, source)
         done = radix
@@ -145,7 +181,9 @@ class Spectrum(Kernel[spectra.Spectrum]):
         points = self._points // done
         return unit.constant("twiddles", twiddles(points, radix)) if points > radix else ""
 
-    def _untangle(self, unit: Unit, arithmetic: Arithmetic, bins: range, both: bool) -> list[Complex]:
+    def _untangle(
+        self, unit: Unit, arithmetic: Arithmetic, bins: range, both: bool
+    ) -> list[Complex]:
         """Bin `k` of the real transform, and with `both` its partner from the other end."""
         turns = np.arange(bins.start, bins.stop) / (2 * self._points)
         table = unit.constant("twiddles", pairs(np.exp(-2j * np.pi * turns)))
@@ -183,14 +221,15 @@ class Spectrum(Kernel[spectra.Spectrum]):
                     continue
                 size = f"{real.name} * {real.name} + {imaginary.name} * {imaginary.name}"
                 size = f"{square_root(unit)}({size})" if op.power == 1 else f"({size})"
-                arithmetic.lines.append(f"to[{linear(('k', at[0]), at[1] - op.bins.start)}] = {size}{times};")
+                arithmetic.lines.append(
+                    f"to[{linear(('k', at[0]), at[1] - op.bins.start)}] = {size}{times};"
+                )
             body += rolled(loop("k", len(bins), arithmetic.lines, bins.start))
-        spare = _BAND_STEP - len(op.bins) if op.bands is not None else 0
+        spare = -len(op.bins) % _BAND_STEP if op.bands is not None else 0
         body += loop("k", spare, ["to[k] = 0.0f;"], len(op.bins)) if spare > 0 else []
         return self._function(unit, "bins", "The bins that are in use.", body, result="float")
 
-    def _bin_loops(self, unit: Unit) -> Iterator[tuple[range, Arithmetic, list[tuple[tuple[int, int], Complex]]]]:
-        """Each loop over `k`, with the values that it gives for the bins `a * k + b`."""
+    def _bin_loops(self, unit: Unit) -> Iterator[_BinLoop]:
         wanted, points = self._meaning.bins, self._points
         if self.lanes > 1:
             yield from self._lane_sums(unit)
@@ -208,35 +247,41 @@ class Spectrum(Kernel[spectra.Spectrum]):
                 values = self._untangle(unit, arithmetic, bins, both=bins is shared)
                 yield bins, arithmetic, list(zip(((1, 0), (-1, points)), values, strict=False))
 
-    def _lane_sums(self, unit: Unit) -> Iterator[tuple[range, Arithmetic, list[tuple[tuple[int, int], Complex]]]]:
+    def _lane_sums(self, unit: Unit) -> Iterator[_BinLoop]:
         """A lane's own transform repeats, and its upper half mirrors the lower."""
         op, points = self._meaning, self._points
         turns = np.outer(op.bins, np.arange(self.lanes)) / op.length
-        table = f"((const float4 *){unit.constant('twiddles', pairs(np.exp(-2j * np.pi * turns), 1))})"
+        table = (
+            f"((const float4 *){unit.constant('twiddles', pairs(np.exp(-2j * np.pi * turns), 1))})"
+        )
         for number, first in enumerate(range(0, op.bins.stop, points)):
             if not (bins := range(max(first, op.bins.start), min(first + points, op.bins.stop))):
                 continue
             at = (2 * (first + points), ("k", -2)) if number % 2 else (-2 * first, ("k", 2))
             arithmetic = Arithmetic(self._kind)
             real, imaginary = (arithmetic.named(f"from[{linear(*at, part)}]") for part in (0, 1))
-            cosine, sine = (f"{table}[{linear(('k', 2), part - 2 * op.bins.start)}]" for part in (0, 1))
-            terms = arithmetic.product((real, -imaginary if number % 2 else imaginary), cosine, sine)
+            cosine, sine = (
+                f"{table}[{linear(('k', 2), part - 2 * op.bins.start)}]" for part in (0, 1)
+            )
+            terms = arithmetic.product(
+                (real, -imaginary if number % 2 else imaginary), cosine, sine
+            )
             for name, term in zip(("real", "imaginary"), terms, strict=True):
                 arithmetic.lines.append(f"const float {name} = {_lane_sum(term.name)};")
             value = Real("real", terms[0].negated), Real("imaginary", terms[1].negated)
             yield bins, arithmetic, [((1, 0), value)]
 
-    def _bands(self) -> tuple[np.ndarray, np.ndarray]:
+    def _bands(self) -> tuple[Array, Array]:
         """Each band's first bin and number of rounds; and all their weights."""
         matrix = np.asarray(self._meaning.bands)
-        matrix = np.pad(matrix, ((0, 0), (0, max(_BAND_STEP - matrix.shape[1], 0))))
+        matrix = np.pad(matrix, ((0, 0), (0, -matrix.shape[1] % _BAND_STEP)))
         spans, weights = [], []
         for row in matrix:
             used = np.flatnonzero(row) if row.any() else [0]
             rounds = -(-(used[-1] + 1 - used[0]) // _BAND_STEP)
             first = min(used[0], len(row) - rounds * _BAND_STEP)
             spans.append((first, rounds))
-            weights.append(np.pad(row, (_BAND_STEP, 0))[_BAND_STEP + first :][: rounds * _BAND_STEP])
+            weights.append(row[first : first + rounds * _BAND_STEP])
         return np.array(spans, np.int32), np.concatenate(weights).astype(np.float32)
 
     def _band_sums(self, unit: Unit, gained: bool) -> str:
@@ -245,17 +290,28 @@ class Spectrum(Kernel[spectra.Spectrum]):
         offsets = unit.constant("offsets", np.asarray(self._meaning.offsets, np.float32))
         floats = unit.dialect.pointer("float", const=True)
         if self.lanes > 1:
-            products, total = "*(const float4 *)bin * *(const float4 *)weight", f"({_lane_sum('sum')})"
+            products, total = (
+                "*(const float4 *)bin * *(const float4 *)weight",
+                f"({_lane_sum('sum')})",
+            )
         else:
-            products, total = " + ".join(f"bin[{n}] * weight[{n}]" for n in range(_BAND_STEP)), "sum"
+            products, total = (
+                " + ".join(f"bin[{n}] * weight[{n}]" for n in range(_BAND_STEP)),
+                "sum",
+            )
         advance = [f"sum += {products};", f"bin += {_BAND_STEP};", f"weight += {_BAND_STEP};"]
         band = [
             f"{floats}bin = from + {table}[band * 2];",
             f"{kind} sum = {{0}};",
-            *rolled(block(f"for (int32_t left = {table}[band * 2 + 1]; left > 0; --left)", advance)),
+            *rolled(
+                block(f"for (int32_t left = {table}[band * 2 + 1]; left > 0; --left)", advance)
+            ),
             f"to[band] = {total}{' * gain' * gained} + {offsets}[band];",
         ]
-        body = [f"{floats}weight = {unit.constant('weights', weights)};", *rolled(loop("band", len(spans), band))]
+        body = [
+            f"{floats}weight = {unit.constant('weights', weights)};",
+            *rolled(loop("band", len(spans), band)),
+        ]
         return self._function(unit, "bands", "Sums each band's own bins.", body, "float", "float")
 
 
@@ -273,6 +329,3 @@ def square_root(unit: Unit) -> str:
 
 def _lane_sum(vector: str) -> str:
     return f"({vector}[0] + {vector}[1]) + ({vector}[2] + {vector}[3])"
-
-
-KERNELS = (Spectrum,)

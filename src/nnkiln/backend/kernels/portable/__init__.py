@@ -1,6 +1,7 @@
 """Kernels in ISO C. Between them they compute every step, on any core."""
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.fourier.spectrum import Spectrum
 from nnkiln.backend.kernels.portable import (
     audio,
     custom_operators,
@@ -32,4 +33,5 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     *detection.KERNELS,
     *custom_operators.KERNELS,
     *rings.KERNELS,
+    Spectrum,
 )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.fourier.spectrum import VectorSpectrum
 from nnkiln.backend.kernels.vector import convolutions, elementwise, pools, reductions
 from nnkiln.backend.kernels.vector.instruction_set import InstructionSet
 from nnkiln.backend.lowering.core import CoreOperator
@@ -18,4 +19,4 @@ _KINDS = (
 
 
 def kernels_for(isa: InstructionSet) -> tuple[type[Kernel[CoreOperator]], ...]:
-    return tuple(type(kind.__name__, (kind,), {"isa": isa}) for kind in _KINDS)
+    return (*(type(kind.__name__, (kind,), {"isa": isa}) for kind in _KINDS), VectorSpectrum)

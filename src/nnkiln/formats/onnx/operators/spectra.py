@@ -22,13 +22,17 @@ def read_dft(layer: Layer) -> Value:
     axis = resolve_axis(layer.integer("axis", 2, -2), layer.x.rank)
     x, inverse, halved = layer.x.moveaxis(axis, -2), bool(layer["inverse"]), layer["onesided"]
     parts = _parts(x)
-    length = layer.integer("length", 1, 2 * (x.shape[-2] - 1) if inverse and halved else x.shape[-2])
+    length = layer.integer(
+        "length", 1, 2 * (x.shape[-2] - 1) if inverse and halved else x.shape[-2]
+    )
     check_shape((max(length, 1), 2), "a Fourier transform")
     if inverse and halved:
         real, imaginary = parts if len(parts) == 2 else (parts[0], parts[0] * 0)
         result = inverse_real_transform(real, imaginary, length).unsqueeze(-1)
     else:
-        result = _combined(parts, lambda part: real_transform(part, length), length, halved, inverse)
+        result = _combined(
+            parts, lambda part: real_transform(part, length), length, halved, inverse
+        )
     return result.moveaxis(-2, axis)
 
 
@@ -59,7 +63,11 @@ def _parts(x: Value) -> list[Value]:
 
 
 def _combined(
-    parts: list[Value], transform: Callable[[Value], Value], length: int, halved: bool, inverse: bool
+    parts: list[Value],
+    transform: Callable[[Value], Value],
+    length: int,
+    halved: bool,
+    inverse: bool,
 ) -> Value:
     """The transform of a + ib is that of a, plus i times that of b. An inverse conjugates each."""
     halves = list(map(transform, parts))

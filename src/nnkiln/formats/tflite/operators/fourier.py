@@ -86,7 +86,11 @@ def write_spectrum(draft: Draft, op: Spectrum, node: Node) -> None:
     for divisor in divisors:
         chain.add("DIV", divisor, options=schema.DivOptionsT())
     # Frames are gathered in whole blocks, which keeps the table of positions short.
-    block, batch, frames = int(np.gcd.reduce([samples, width, op.hop])), signal.size // samples, op.frames(samples)
+    block, batch, frames = (
+        int(np.gcd.reduce([samples, width, op.hop])),
+        signal.size // samples,
+        op.frames(samples),
+    )
     starts = np.arange(frames)[:, None] * (op.hop // block) + np.arange(width // block)
     chain.reshape(batch, samples // block, block)
     shape, options = (batch, *starts.shape, block), schema.GatherOptionsT(axis=1)
@@ -131,7 +135,9 @@ def _write_powers(chain: _Chain, root: bool) -> None:
 
 IMPORTERS = {
     "RFFT2D": Importer(read_transform, (("float32", "complex64"),)),
-    "COMPLEX_ABS": Importer(lambda layer: (Magnitude(), (layer.input(0),)), (("complex64", "float32"),)),
+    "COMPLEX_ABS": Importer(
+        lambda layer: (Magnitude(), (layer.input(0),)), (("complex64", "float32"),)
+    ),
     "REAL": _part(0),
     "IMAG": _part(1),
 }

@@ -16,6 +16,7 @@ from nnkiln.formats.tflite.operators.options import read_activation
 from nnkiln.ir import Node, Operator, Tensor
 from nnkiln.ir.ops import Activation, Concatenation, Reshape, Split, Transpose
 
+_RESHAPED = (*MOVABLE, ("complex64", "complex64"))
 _OPEN = -1
 """The one length in a list that is left to be worked out from the others."""
 
@@ -128,9 +129,9 @@ def _closed(lengths: Sequence[int], rest: int) -> tuple[int, ...]:
 
 
 IMPORTERS = {
-    "RESHAPE": Importer(read_reshape, MOVABLE),
-    "SQUEEZE": Importer(read_squeeze, MOVABLE),
-    "EXPAND_DIMS": Importer(read_expand_dims, MOVABLE),
+    "RESHAPE": Importer(read_reshape, _RESHAPED),
+    "SQUEEZE": Importer(read_squeeze, _RESHAPED),
+    "EXPAND_DIMS": Importer(read_expand_dims, _RESHAPED),
     "TRANSPOSE": Importer(read_transpose, MOVABLE),
     "CONCATENATION": Importer(read_concatenation, MOVABLE),
     "SPLIT": Importer(read_split, MOVABLE, source=1),
