@@ -1,0 +1,1 @@
+"""Sound: what a model hears in a recording, and its features."""
