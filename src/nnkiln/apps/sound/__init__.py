@@ -1,1 +1,0 @@
-"""Sound: what a model hears in a recording, and its features."""
