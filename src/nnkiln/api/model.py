@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from nnkiln.formats import read_model
@@ -43,6 +43,8 @@ def load(
     cut_outputs: Iterable[str] | str = (),
     custom_ops: Iterable[str] | str = (),
     state: Mapping[str, str] | None = None,
+    front_end: StrPath | None = None,
+    sample_rate: int | None = None,
 ) -> Model:
     """Read a model file, or raise InputError saying why it cannot be used.
 
@@ -50,6 +52,8 @@ def load(
     and `cut_outputs` name tensors between which to take part of the model. `custom_ops` names
     custom operators that you will write in C; the generated header declares their functions.
     `state` maps outputs to the inputs that they feed on the next run; both then stay in the arena.
+    `front_end` is a file that describes the features on which the model was trained; the input
+    becomes int16 sound. WAV files are resampled to its rate, or to `sample_rate`.
     """
     shapes: dict[str | None, Shape] = {}
     if isinstance(input_shape, Mapping):
@@ -58,5 +62,7 @@ def load(
         shapes = {None: parse_shape(input_shape)}
     cuts = names(cut_inputs), names(cut_outputs)
     selection = Selection(shapes, *cuts, names(custom_ops), dict(state or {}))
+    described = None if front_end is None else Path(front_end)
+    selection = replace(selection, front_end=described, sample_rate=sample_rate)
     announce(f"Reading {Path(path).name}")
     return Model(Path(path), read_model(Path(path), selection))

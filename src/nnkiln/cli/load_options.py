@@ -43,6 +43,15 @@ def load_model(
             metavar="NAME", help="Call your own C for this custom operator. See the header."
         ),
     ] = None,
+    front_end: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FILE", help="Compute the model's features from int16 sound, as this file says."
+        ),
+    ] = None,
+    sample_rate: Annotated[
+        int | None, typer.Option(metavar="HZ", help="Resample WAV files to the model's rate.")
+    ] = None,
 ) -> "nnkiln.Model":
     return nnkiln.load(
         model,
@@ -51,6 +60,8 @@ def load_model(
         cut_outputs=cut_outputs or (),
         custom_ops=custom_op or (),
         state=_split_state(state or []),
+        front_end=front_end,
+        sample_rate=sample_rate,
     )
 
 

@@ -15,7 +15,7 @@ from nnkiln.support.options import PixelFormat, Resize, TaskKind
 _Sources = Annotated[
     list[str],
     typer.Argument(
-        metavar="SOURCE...", help="Images, videos, folders of them, `camera`, or `camera:1`."
+        metavar="SOURCE...", help="Images, videos, WAV files, folders, `camera`, or `camera:1`."
     ),
 ]
 Labels = Annotated[
@@ -88,7 +88,7 @@ def classify(
     baud: Baud = DEFAULT_BAUD,
     as_json: Json = False,
 ) -> None:
-    """Classify images, videos or camera frames."""
+    """Classify images, videos, camera frames or sound."""
     from nnkiln.apps.vision.task import prepare_task
     from nnkiln.cli.watching import Watch, watch
 

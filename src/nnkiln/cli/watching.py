@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
@@ -54,7 +54,9 @@ def watch(
     build: Build, task: Task, given: Sequence[str], asked: Watch, port: str | None, baud: int
 ) -> None:
     boxed = isinstance(task.decoder, Detector)
-    scaling = task.feeding.preprocessing
+    # A model with state must hear each sample once, and --truth is for windows that do not overlap.
+    hears = bool(build.model.graph.sample_rate) and not (build.model.graph.state or asked.truth)
+    scaling = replace(task.feeding.preprocessing, overlapping=hears)
     arrays = partial(read_samples, model=build.model.graph, preprocessing=scaling)
     sources = find_sources(given, None if boxed else arrays)
     preprocessing = _describe_feeding(task, sources, asked)

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from nnkiln.formats import tensorflow, tflite
 from nnkiln.formats.foreign import FORMATS, refuse_by_contents, unknown_file, unknown_folder
+from nnkiln.formats.front_end import read_description, with_front_end
+from nnkiln.formats.front_end.description import MOST_HERTZ
 from nnkiln.formats.limits import MAX_FILE_BYTES, reading_file
 from nnkiln.formats.selection import Selection
 from nnkiln.formats.streaming import carry_state
@@ -27,9 +29,27 @@ def read_model(path: Path, selection: Selection | None = None) -> Graph:
     data = _contents(path)
     with reading_file(len(data)):
         graph = carry_state(_read(path, data, selection), selection.state, str(path))
-        graph = fuse_front_end(graph)
+    graph = fuse_front_end(_hearing(graph, selection))
     source = SourceFile(path.name, hashlib.sha256(data).hexdigest(), selection.flags())
     return replace(graph, source=source)
+
+
+def _hearing(graph: Graph, selection: Selection) -> Graph:
+    """With what the user says about the sound that it takes."""
+    rate = selection.sample_rate
+    if rate is not None and not 0 < rate <= MOST_HERTZ:
+        raise InputError(f"--sample-rate cannot be {rate}", "Give hertz, such as 16000.")
+    if selection.front_end is None:
+        return replace(graph, sample_rate=rate)
+    described = read_description(selection.front_end)
+    try:
+        if rate not in (None, described.sample_rate):
+            raise InputError(f"sample_rate is {described.sample_rate}, and --sample-rate {rate}")
+        return with_front_end(graph, described)
+    except InputError as error:
+        raise InputError(f"{selection.front_end}: {error.summary}", *error.details) from error
+    except ValueError as error:
+        raise InputError(f"{selection.front_end} cannot be used: {error}") from error
 
 
 def _read(path: Path, data: bytes, selection: Selection) -> Graph:

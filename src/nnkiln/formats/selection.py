@@ -7,6 +7,7 @@ import operator
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from nnkiln.ir import Shape
 from nnkiln.support.errors import InputError
@@ -31,6 +32,9 @@ class Selection:
     """Custom operators that the user writes in C."""
     state: Mapping[str, str] = field(default_factory=dict)
     """By an output's name, the input to which it is carried for the next run."""
+    front_end: Path | None = None
+    """A description of the features that the model was trained on."""
+    sample_rate: int | None = None
 
     def flags(self) -> tuple[str, ...]:
         """The words of a command line that would choose the same."""
@@ -44,6 +48,7 @@ class Selection:
             "--cut-outputs": self.cut_outputs,
             "--custom-op": self.custom_operators,
             "--state": [f"{output}={name}" for output, name in self.state.items()],
+            "--front-end": [self.front_end.name] if self.front_end else [],
         }
         return tuple(word for flag in values for each in values[flag] for word in (flag, each))
 

@@ -90,6 +90,8 @@ class Graph:
     notices: tuple[str, ...] = ()
     """What the user should know about how the file was read."""
     source: SourceFile | None = None
+    sample_rate: int | None = None
+    """Of the sound that its first input takes, if that is known."""
 
     @cached_property
     def sources(self) -> tuple[Tensor, ...]:

@@ -14,7 +14,7 @@ from nnkiln.ir import Array, Graph, Tensor
 from nnkiln.ir.ops import Interpreter, quantize_values
 from nnkiln.ir.ops.fourier import Spectrum
 from nnkiln.passes.dead_layers import drop_dead_layers
-from nnkiln.quantizer.front_end import front_end_nodes
+from nnkiln.quantizer.front_end import find_front_end
 
 _SHADES = np.array([(16, 20, 48), (44, 96, 160), (232, 128, 56), (255, 244, 200)])
 
@@ -35,7 +35,7 @@ def draw_features(graph: Graph, sample: Sequence[Array] = ()) -> Picture | None:
     spectra = [node for node in graph.nodes if isinstance(node.op, Spectrum)]
     if not spectra or graph.state or not isinstance(op := spectra[0].op, Spectrum):
         return None
-    frames, inside = op.frames(spectra[0].inputs[0].shape[-1]), front_end_nodes(graph)
+    frames, inside = op.frames(spectra[0].inputs[0].shape[-1]), find_front_end(graph)
     made = (tensor for node in reversed(graph.nodes) if node in inside for tensor in node.outputs)
     shown = next((t for t in made if frames in t.shape and t.size > frames), None)
     if shown is None:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import jinja2
 
 from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.schedule.arena_map import arena_map
-from nnkiln.ir import Graph
+from nnkiln.ir import Array, Graph
 from nnkiln.report import drawing
 from nnkiln.report.documents import Document
+from nnkiln.report.features import draw_features
 from nnkiln.report.terminal import printable
 from nnkiln.report.timeline import read_timeline
 from nnkiln.support.sizes import format_size
@@ -35,7 +37,11 @@ TEMPLATES.filters.update(
 
 
 def model_page(
-    report: Document, graph: Graph, program: Program, time_stamps: Path | None = None
+    report: Document,
+    graph: Graph,
+    program: Program,
+    time_stamps: Path | None = None,
+    sample: Sequence[Array] = (),
 ) -> str:
     """`report` describes a build of `graph`, with or without a profile's measurements."""
     lanes = read_timeline(time_stamps) if time_stamps else {}
@@ -51,6 +57,7 @@ def model_page(
         greatest={key: max((layer[key] or 0 for layer in layers), default=0) for key in columns},
         arenas=[_maps(each, named=bool(program.groups)) for each in program.stages],
         lanes=lanes,
+        features=draw_features(graph, sample),
         duration=max((bar.stop for bars in lanes.values() for bar in bars), default=0) or 1,
         timeline_width=_MAP_WIDTH - 20,
     )

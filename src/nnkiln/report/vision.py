@@ -15,7 +15,7 @@ from nnkiln.apps.vision.task import Task
 from nnkiln.report.documents import Document, document
 from nnkiln.report.terminal import printable, say, table
 
-_INDEX_WIDTH = 7
+_INDEX_WIDTH, _TIME_WIDTH = 7, 16
 _SIDES = ("Left", "Top", "Right", "Bottom")
 
 
@@ -30,6 +30,8 @@ class JsonAnswers:
         entry: Document = {"source": str(frame.source.path), "index": frame.index}
         if frame.source.kind != "samples":
             entry |= dict(zip(("width", "height"), frame.size, strict=True))
+        elif span := _seconds(frame):
+            entry |= {"start": span[0], "end": span[1]}
         key = "detections" if isinstance(self._task.decoder, Detector) else "classes"
         entry[key] = [self._described(answer) for answer in answers]
         print(f"{self._opening or ','}\n    {json.dumps(entry)}", end="", flush=True)
@@ -50,7 +52,10 @@ class TableAnswers:
         self._task = task
         names = (cell_len(printable(str(source.path))) for source in sources)
         numbered = any(source.kind != "image" for source in sources)
-        self._width = max(*names, len("Source")) + _INDEX_WIDTH * numbered
+        timed = any(each.samples and each.samples.sources[0].seconds for each in sources)
+        self._width = max(*names, len("Source")) + (
+            _TIME_WIDTH if timed else _INDEX_WIDTH * numbered
+        )
         self._boxed = isinstance(task.decoder, Detector)
         self._started = False
 
@@ -59,6 +64,10 @@ class TableAnswers:
             self._started = True
             say(self._line("Source", ("Score", *_SIDES * self._boxed, "Class"), "Label"), "bold")
         name = str(frame.source.path) + f" #{frame.index}" * (frame.source.kind != "image")
+        if span := _seconds(frame):
+            # A recording of several windows is a timeline, with a line for each.
+            name = f"{frame.source.path} {span[0]:6.2f}-{span[1]:.2f} s"
+            answers = answers[: 1 if len(frame.source.samples or ()) > 1 else None]
         lines = [] if answers else [self._line(name, ["-"], "")]
         for answer in answers:
             sides = (f"{side:.0f}" for side in answer.box or ())
@@ -81,6 +90,15 @@ class TableAnswers:
         name = printable(name)
         cells = set_cell_size(name, max(self._width, cell_len(name))), *map("{:>6}".format, figures)
         return "  ".join((*cells, printable(label))).rstrip()
+
+
+def _seconds(frame: Frame) -> tuple[float, float] | None:
+    """When a window of sound starts and ends."""
+    samples = frame.source.samples
+    if not samples or not samples.sources[0].seconds:
+        return None
+    hop, length = samples.sources[0].seconds
+    return round(frame.index * hop, 6), round(frame.index * hop + length, 6)
 
 
 def _show_accuracy(truth: Document) -> None:

@@ -9,10 +9,11 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import soxr
 
 from nnkiln.apps.samples.preprocessing import Preprocessing
 from nnkiln.apps.samples.source import Source, only_input
@@ -27,8 +28,11 @@ _UNKNOWN_LENGTH = 2**32 - 1
 """What a recorder leaves in the header when it writes to a pipe."""
 _COARSEST_STEP = 0.1
 _MOST_CHANNELS = 8
+_PIECE = 2**14
 _PASSING = ("CAST", "DEQUANTIZE", "PAD", "QUANTIZE", "RESHAPE", "TRANSPOSE")
-_FEATURES = "If it takes features such as a spectrogram, compute them and save them as .npy."
+_FEATURES = (
+    "If it takes features, such as MFCCs, describe them with --front-end, or save them as .npy."
+)
 
 
 @dataclass(frozen=True)
@@ -66,30 +70,48 @@ def open_wav(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessing)
         _check_range(path, tensor)
     mixed = len(lengths) < 2
     window = tensor.size if mixed else tensor.size // sound.channels
-    count = -(-sound.frames // window)
+    rate = preprocessing.sample_rate or sound.rate
+    hop = max(window // 2, 1) if preprocessing.overlapping else window
+    frames = round(sound.frames * rate / sound.rate)
+    count = -(-max(frames - window, 0) // hop) + 1 if frames else 0
     whole = tensor.dtype.kind == "i" and not tensor.quantization and not preprocessing.normalizes
 
     def read() -> Iterator[Sample]:
-        with path.open("rb") as file:
-            file.seek(sound.offset)
-            for index in range(count):
-                frames = min(window, sound.frames - index * window)
-                values = sound.decode(file.read(frames * sound.channels * sound.width))
-                values = np.pad(values, ((0, window - len(values)), (0, 0)))
-                if mixed:
-                    values = values.mean(1)
-                elif lengths[1] != sound.channels:
-                    values = values.T
-                if whole:
-                    limits = np.iinfo(tensor.dtype)
-                    values = np.clip(np.rint(values * -limits.min), limits.min, limits.max)
-                yield (preprocessing.store(values, tensor, f"sample {index} of {path}"),)
+        pieces, held = _pieces(path, sound, rate), np.zeros((0, sound.channels))
+        for index in range(count):
+            while len(held) < window and (piece := next(pieces, None)) is not None:
+                held = np.concatenate([held, piece])
+            values = np.pad(held[:window], ((0, max(window - len(held), 0)), (0, 0)))
+            held = held[hop:]
+            if mixed:
+                values = values.mean(1)
+            elif lengths[1] != sound.channels:
+                values = values.T
+            if whole:
+                limits = np.iinfo(tensor.dtype)
+                values = np.clip(np.rint(values * -limits.min), limits.min, limits.max)
+            yield (preprocessing.store(values, tensor, f"sample {index} of {path}"),)
 
+    changes = f"resampled to {rate:,} Hz, " * (rate != sound.rate)
+    changes += "mixed to mono and " * (mixed and sound.channels > 1)
     notice = (
-        f"sound at {sound.rate:,} Hz is {'mixed to mono and ' * (mixed and sound.channels > 1)}"
-        f"cut into windows of {window:,} frames, the last filled with silence"
+        f"sound at {sound.rate:,} Hz is {changes}cut into {'overlapping ' * (hop < window)}windows"
+        f" of {window:,} frames, the last filled with silence"
     )
-    return Source(path, count, read, count > 1, notices=(notice,), kind="sound", rate=sound.rate)
+    source = Source(path, count, read, count > 1, notices=(notice,), kind="sound", rate=rate)
+    return replace(source, seconds=(hop / rate, window / rate))
+
+
+def _pieces(path: Path, sound: _Sound, rate: int) -> Iterator[Array]:
+    """The whole sound at `rate`, a little at a time."""
+    resampler = soxr.ResampleStream(sound.rate, rate, sound.channels, np.float64)
+    with path.open("rb") as file:
+        file.seek(sound.offset)
+        for start in range(0, sound.frames, _PIECE):
+            frames = min(_PIECE, sound.frames - start)
+            values = sound.decode(file.read(frames * sound.channels * sound.width))
+            last = start + frames == sound.frames
+            yield values if rate == sound.rate else resampler.resample_chunk(values, last)
 
 
 def _check_range(path: Path, tensor: Tensor) -> None:
@@ -144,6 +166,6 @@ def _header(path: Path) -> _Sound:
     if bits not in _BITS.get(encoding, ()):
         raise InputError(f"{path} holds compressed sound", "Export it as 16-bit PCM.")
     size = rest if chunk[1] == _UNKNOWN_LENGTH else chunk[1]
-    if size > rest or not channels:
+    if size > rest or not channels or not rate:
         raise damaged
     return _Sound(encoding, channels, rate, bits // 8, offset, size // (channels * bits // 8))

@@ -27,6 +27,10 @@ class Preprocessing:
     mean: tuple[float, ...] = ()
     std: tuple[float, ...] = ()
     resize: Resize = "stretch"
+    sample_rate: int | None = None
+    """That sound is resampled to."""
+    overlapping: bool = False
+    """Windows of sound overlap by half, so that a word on one's edge is whole in the next."""
 
     @classmethod
     def parse(

@@ -28,10 +28,12 @@ class Source:
     """Those of a table's columns that are read."""
     rate: int = 0
     """A sound's frames in a second."""
+    seconds: tuple[float, float] | None = None
+    """For sound: from the start of one window to the next, and a window's length."""
 
 
 def check_alike(sources: Sequence[Source]) -> None:
-    """Columns are read by position and nothing is resampled, so files must agree in both."""
+    """Columns are read by position and sound may not be resampled, so files must agree in both."""
     orders: dict[frozenset[str], Source] = {}
     for source in sources:
         other = orders.setdefault(frozenset(source.headings), source)
@@ -43,7 +45,7 @@ def check_alike(sources: Sequence[Source]) -> None:
         if source.rate != other.rate:
             raise InputError(
                 f"{source.path} is sound at {source.rate:,} Hz, and {other.path} at {other.rate:,}",
-                "Resample them all to the rate at which the model was trained.",
+                "Give --sample-rate, with the rate at which the model was trained.",
             )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +83,8 @@ def read_samples(
     """
     inputs = model.inputs if isinstance(model, Graph) else model
     preprocessing = preprocessing or Preprocessing()
+    if isinstance(model, Graph):
+        preprocessing = replace(preprocessing, sample_rate=model.sample_rate)
     if isinstance(data, Samples):
         return data
     if not isinstance(data, str | os.PathLike):

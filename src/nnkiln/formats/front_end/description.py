@@ -14,6 +14,7 @@ from nnkiln.support.loading import read_text
 from nnkiln.support.toml import Table, parse_toml
 
 VERSION = 1
+MOST_HERTZ = 1_000_000
 
 Library = Literal["tensorflow", "librosa", "torchaudio"]
 Features = Literal["spectrogram", "mel", "log-mel", "mfcc"]
@@ -105,7 +106,7 @@ def _description(entries: dict[str, Any]) -> Description:
 
     if like == "tensorflow":
         table.require("frame", "hop")
-    rate = whole("sample_rate", 0, 1_000_000)
+    rate = whole("sample_rate", 0, MOST_HERTZ)
     given_frame = whole("frame", 2, LONGEST_TRANSFORM, 2)
     fft = whole("fft", 1 << (given_frame - 1).bit_length(), LONGEST_TRANSFORM, 2)
     frame = whole("frame", fft, LONGEST_TRANSFORM, 2)
@@ -120,7 +121,9 @@ def _description(entries: dict[str, Any]) -> Description:
     coefficients = whole("coefficients", mels, _MOST_MELS)
     if features == "mfcc" and coefficients > mels:
         table.refuse("coefficients", f"is {coefficients}, which is more than the {mels} mels")
-    decibels = flag("decibels", logarithmic and like != "tensorflow" and "log_offset" not in entries)
+    decibels = flag(
+        "decibels", logarithmic and like != "tensorflow" and "log_offset" not in entries
+    )
     if decibels and "log_offset" in entries:
         table.refuse("log_offset", "is for the natural logarithm, and decibels is true")
     if "top_db" in entries and not decibels:

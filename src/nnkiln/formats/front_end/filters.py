@@ -31,7 +31,7 @@ def window(described: Description) -> Array:
 
 
 def mel_filters(described: Description) -> Array:
-    """A row for each band. TensorFlow's triangles are straight in mels, and the others' in hertz."""
+    """A row for each band. TensorFlow's triangles are straight in mels, the others' in hertz."""
     slaney, bins = described.mel_scale == "slaney", described.fft // 2 + 1
     ends = _mels(np.array([described.low_hz, described.high_hz]), slaney)
     corners = np.linspace(ends[0], ends[1], described.mels + 2)

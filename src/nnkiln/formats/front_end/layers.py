@@ -12,7 +12,7 @@ from nnkiln.formats.front_end import filters
 from nnkiln.formats.front_end.description import Description
 from nnkiln.formats.network import Value
 from nnkiln.formats.network.fourier import framed_transform
-from nnkiln.ir import Graph, Node, Tensor, ops
+from nnkiln.ir import Array, Graph, Node, Tensor, ops
 from nnkiln.support.errors import InputError
 
 _FULL_SCALE = 32768
@@ -27,11 +27,12 @@ def with_front_end(model: Graph, described: Description) -> Graph:
     if wanted.dtype.kind != "f" and not wanted.quantization:
         raise InputError(f"its features are real numbers, and the model's input is {wanted.dtype}")
     window = filters.window(described)
+    mels = None if described.features == "spectrogram" else filters.mel_filters(described)
     margin = len(window) // 2 * described.centre
     samples, transposed = _match(wanted, described, len(window) - 2 * margin)
     network = net.Network()
     audio = net.placeholder(network, "audio", (1, samples), np.int16)
-    features = _features(_signal(audio, described, margin), described, window)
+    features = _features(_signal(audio, described, margin), described, window, mels)
     features = features.transpose((0, 2, 1)) if transposed else features
     front = net.finish(network, [audio], [("features", features.reshape(wanted.shape))])
 
@@ -48,7 +49,7 @@ def with_front_end(model: Graph, described: Description) -> Graph:
 def _match(wanted: Tensor, described: Description, span: int) -> tuple[int, bool]:
     """The samples to take, and whether the model has its frames along the last axis."""
     width, lengths = described.width, [length for length in wanted.shape if length > 1]
-    frames, left = divmod(wanted.size, width)
+    frames = wanted.size // width
     if described.samples is not None:
         frames = max((described.samples - span) // described.hop + 1, 0)
     orders = {False: [frames, width], True: [width, frames]}
@@ -58,10 +59,10 @@ def _match(wanted: Tensor, described: Description, span: int) -> tuple[int, bool
         if frames * width == wanted.size and (lengths == shape or len(lengths) < 2):
             least = span + (frames - 1) * described.hop
             return described.samples or _roundest(least, described), transposed
-    given = "any number of" if described.samples is None or left else frames
+    given = "any number of" if described.samples is None else frames
     raise InputError(
         "its features do not match the model's input",
-        f"It gives {given if described.samples is None else frames} frames of {width} features.",
+        f"It gives {given} frames of {width} features.",
         f"The input {wanted.name!r} is {'x'.join(map(str, wanted.shape))}.",
     )
 
@@ -104,12 +105,12 @@ def _signal(audio: Value, described: Description, margin: int) -> Value:
     return _layer(signal, "spectrum").astype(np.float32) / peak
 
 
-def _features(signal: Value, described: Description, window: np.ndarray) -> Value:
+def _features(signal: Value, described: Description, window: Array, mels: Array | None) -> Value:
     parts = framed_transform(signal, described.fft, window, described.hop)
     values = net.reduce("SUM", parts * parts, [-1])
     values = net.apply("SQRT", values) if described.power == 1 else values
-    if described.features != "spectrogram":
-        values = net.matmul(values, values.constant(filters.mel_filters(described).T))
+    if mels is not None:
+        values = net.matmul(values, values.constant(mels.T))
     if described.log_offset is not None:
         values = net.apply("LOG", _layer(values + described.log_offset, "log"))
     elif described.decibels:

@@ -44,12 +44,17 @@ class Demand:
         return self._hop // self.timelines[tensor].period
 
     def _follow(self, nodes: Sequence[Node]) -> None:
+        framed = False
         for node in nodes:
             if isinstance(op := node.op, Shift):
                 self.timelines[node.output] = Timeline(op.axis, op.length, range(op.length))
                 window, new = (tensor.shape[op.axis] for tensor in node.inputs)
                 self._hop = op.length * new // window
             elif motion := motion_of(node, self.timelines):
+                # A push of one frame need not suit the network's strides: it then runs whole.
+                if framed and motion.timeline and self._hop % motion.timeline.period:
+                    continue
+                framed |= node.op.traits.spectral
                 self.motions[node] = motion
                 if motion.timeline:
                     self.timelines[node.output] = motion.timeline

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from nnkiln.ir import Node, Operator, Shape, Tensor, ops
 from nnkiln.ir.ops import Axis
 from nnkiln.ir.ops.elementwise import Pointwise
+from nnkiln.ir.ops.fourier import Spectrum
 
 WINDOWED = (ops.Conv2D, ops.DepthwiseConv2D, ops.Pool2D)
 
@@ -105,7 +106,7 @@ def _merging(node: Node, timelines: Mapping[Tensor, Timeline]) -> Motion | None:
 
 
 def _along_time(node: Node, line: Timeline) -> Motion | None:
-    """Windows, pads and slices. To the last two, each output step is a window of one tap."""
+    """Windows, frames, pads and slices. To the last two, an output step is a window of one tap."""
     op, axis = node.op, line.axis
     if node.inputs[0].shape[axis] != line.length:
         return None
@@ -116,6 +117,8 @@ def _along_time(node: Node, line: Timeline) -> Motion | None:
             return replace(op, window=replace(op.window, **{side: geometry}))
 
         return Motion(line, axis, window, getattr(op.window, side))
+    if isinstance(op, Spectrum) and axis == len(node.inputs[0].shape) - 1 and not op.squeezed:
+        return Motion(line, axis, lambda *_: op, Axis(len(op.window), op.hop))
     if isinstance(op, ops.Pad):
 
         def pad(geometry: Axis, _: Shape) -> Operator:

@@ -7,10 +7,13 @@ from dataclasses import replace
 import numpy as np
 
 from nnkiln.ir import Graph, Node, State, Tensor
+from nnkiln.ir.ops.fourier import Spectrum
 from nnkiln.ir.ops.streaming import Shift
 from nnkiln.passes import canonicalize
+from nnkiln.passes.dead_layers import drop_dead_layers
 from nnkiln.passes.streaming.timeline import WINDOWED, Timeline, motion_of
 from nnkiln.support.errors import InputError
+from nnkiln.support.names import quoted
 
 
 def over_window(graph: Graph, hop: int) -> Graph:
@@ -21,9 +24,10 @@ def over_window(graph: Graph, hop: int) -> Graph:
     if hop < 1:
         raise InputError(f"a hop must be at least one time step, not {hop}")
     canonical, notices = canonicalize(graph), graph.notices
+    _check_front_end(canonical)
     lines = {t: line for t in graph.inputs if (line := _timeline(canonical, t))}
     if not lines:
-        lines = {t: options[0] for t in graph.inputs if (options := _first_axis(t))}
+        lines = {t: options[0] for t in graph.inputs if (options := _axes(t))}
         notices += ("no layer slides over time, so streaming saves no work",)
     inputs, nodes, state = dict(zip(graph.inputs, graph.inputs, strict=True)), [], []
     for window, line in lines.items():
@@ -36,17 +40,42 @@ def over_window(graph: Graph, hop: int) -> Graph:
         last = replace(window)
         nodes.append(Node(Shift(line.axis, line.length), (last, inputs[window]), (window,), ()))
         state.append(State(last, window, np.full(window.shape, window.zero_point, window.dtype)))
-    return Graph(
-        tuple(inputs.values()),
-        graph.outputs,
-        (*nodes, *graph.nodes),
-        (*graph.state, *state),
-        notices,
+    return replace(
+        graph,
+        inputs=tuple(inputs.values()),
+        nodes=(*nodes, *graph.nodes),
+        state=(*graph.state, *state),
+        notices=notices,
     )
 
 
-def _first_axis(tensor: Tensor) -> list[Timeline]:
-    return [Timeline(axis, n, range(n)) for axis, n in enumerate(tensor.shape) if n > 1][:1]
+def _check_front_end(graph: Graph) -> None:
+    """A frame is computed once, so nothing before the transform may need the whole window."""
+    framing = [
+        n
+        for n in graph.nodes
+        if isinstance(n.op, Spectrum) and len(n.op.window) < n.inputs[0].shape[-1]
+    ]
+    front = drop_dead_layers(
+        replace(graph, outputs=tuple(node.output for node in framing), state=())
+    )
+    timelines = {
+        t: max(lines, key=lambda line: line.length) for t in graph.inputs if (lines := _axes(t))
+    }
+    for node in front.nodes:
+        motion = motion_of(node, timelines)
+        if motion is None and any(tensor in timelines for tensor in node.inputs):
+            raise InputError(
+                f"layer {node.layers[-1]} ({node.op.name} {quoted(node.name)}) needs the whole"
+                " window of sound, so it cannot stream",
+                "Scaling by the peak and reflected padding do. Leave that step out, or --stream.",
+            )
+        if motion and motion.timeline:
+            timelines[node.output] = motion.timeline
+
+
+def _axes(tensor: Tensor) -> list[Timeline]:
+    return [Timeline(axis, n, range(n)) for axis, n in enumerate(tensor.shape) if n > 1]
 
 
 def _timeline(graph: Graph, source: Tensor) -> Timeline | None:
@@ -66,6 +95,8 @@ def _reaches_a_window(graph: Graph, source: Tensor, line: Timeline) -> bool:
     for node in graph.nodes:
         motion = motion_of(node, timelines)
         if motion and reached.intersection(node.inputs):
+            if isinstance(node.op, Spectrum):
+                return True
             if isinstance(node.op, WINDOWED):
                 return motion.axis == (1 if node.inputs[0].shape[1] > 1 else 2)
             reached.add(node.output)

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import itertools
-import re
-import tomllib
-from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import Any, NoReturn, TypeVar, get_args
+from typing import Any, get_args
 
 from nnkiln.support.errors import InputError
 from nnkiln.support.names import check_memory_names
-from nnkiln.support.sizes import parse_size
+from nnkiln.support.toml import Table, parse_toml
 from nnkiln.targets import all_targets
 from nnkiln.targets.boards.board import (
     Address,
@@ -62,82 +58,13 @@ _MOST_BANKS = 64
 _MOST_WAIT_STATES, _LONGEST_LINE = 1000, 256
 _NAME, _SYMBOL = r"[A-Za-z0-9][A-Za-z0-9_.-]*", r"[A-Za-z_][A-Za-z0-9_]*"
 
-_Word = TypeVar("_Word", bound=str)
-
-
-class _Table:
-    def __init__(self, entries: object, path: str, known: Sequence[str]) -> None:
-        self._path = path
-        if not isinstance(entries, dict):
-            raise InputError(f"{path[:-1]} must be a table, headed [{path[:-1]}]")
-        self.entries: dict[str, Any] = entries
-        for key in entries:
-            if key not in known:
-                nearest = difflib.get_close_matches(key.lower(), known, n=1)
-                hint = [f"Did you mean {name}?" for name in nearest]
-                self.refuse(key, "is not a known key", *hint, f"The keys are {', '.join(known)}.")
-
-    def refuse(self, key: str, cause: str, *details: str) -> NoReturn:
-        raise InputError(f"{self._path}{key} {cause}", *details)
-
-    def require(self, *keys: str) -> None:
-        for key in keys:
-            if key not in self.entries:
-                self.refuse(key, "is missing")
-
-    def value(self, key: str, kinds: tuple[type, ...], wanted: str) -> Any:
-        found = self.entries.get(key)
-        if found is not None and type(found) not in kinds:
-            self.refuse(key, f"must be {wanted}, not {found!r}")
-        return found
-
-    def name(self, key: str, pattern: str) -> str | None:
-        """Text that goes into a linker script or a command, and so must be one plain word."""
-        found: str | None = self.value(key, (str,), "a name in quotes")
-        if found is not None and not re.fullmatch(pattern, found.strip()):
-            self.refuse(key, f"must be one plain name, not {found!r}")
-        return found and found.strip()
-
-    def choice(self, key: str, choices: tuple[_Word, ...], default: _Word) -> _Word:
-        return self._chosen(key, self.entries.get(key, default), choices)
-
-    def choices(
-        self, key: str, choices: tuple[_Word, ...], default: Sequence[_Word]
-    ) -> frozenset[_Word]:
-        listed = self.value(key, (list,), f'a list, such as ["{choices[0]}"]')
-        given = default if listed is None else listed
-        return frozenset(self._chosen(key, each, choices) for each in given)
-
-    def size(self, key: str, default: int | None = None) -> int:
-        found = self.value(key, (int, str), 'a size, such as "256K"')
-        if default is not None and found in (None, 0):
-            return default if found is None else 0
-        return parse_size(found, f"{self._path}{key}")
-
-    def _chosen(self, key: str, given: object, choices: tuple[_Word, ...]) -> _Word:
-        word = given.strip().lower() if isinstance(given, str) else None
-        if word not in choices:
-            self.refuse(key, f"cannot be {given!r}", f"Choose from {', '.join(choices)}.")
-        return choices[choices.index(word)]
-
 
 def parse_board(text: str, name: str, where: str) -> Board:
-    try:
-        return _board(tomllib.loads(text), name)
-    except (ValueError, RecursionError) as error:
-        hint = 'Text, and a size with a unit, go in quotes: size = "256K".'
-        raise InputError(f"{where} is not valid TOML: {error}", hint) from error
-    except InputError as error:
-        raise InputError(f"{where}: {error.summary}", *error.details) from error
+    return parse_toml(text, where, VERSION, lambda entries: _board(entries, name))
 
 
 def _board(entries: dict[str, Any], name: str) -> Board:
-    # A later version may have keys that this one does not know.
-    if type(version := entries.get("version", VERSION)) is not int:
-        raise InputError(f"version must be a whole number without quotes, not {version!r}")
-    if version != VERSION:
-        raise InputError(f"version is {version}, and this nnkiln reads version {VERSION}")
-    table = _Table(entries, "", _BOARD_KEYS)
+    table = Table(entries, "", _BOARD_KEYS)
     table.require("version", "target", "memory")
     clock = table.value("clock_mhz", (int, float), "a number")
     if clock is not None and not 0 < clock < 100_000:
@@ -190,7 +117,7 @@ def _board(entries: dict[str, Any], name: str) -> Board:
 
 
 def _timing(entries: object) -> Flash:
-    table = _Table(entries, "timing.", [each.name for each in fields(Flash)])
+    table = Table(entries, "timing.", [each.name for each in fields(Flash)])
     table.require("wait_states")
     wait = table.value("wait_states", (int,), "a whole number of cycles")
     if not 0 <= wait <= _MOST_WAIT_STATES:
@@ -212,7 +139,7 @@ def _timing(entries: object) -> Flash:
 
 
 def _cache(entries: object) -> CacheCalls:
-    table = _Table(entries, "cache.", _CACHE_KEYS)
+    table = Table(entries, "cache.", _CACHE_KEYS)
     table.require("header", "clean", "invalidate")
     return CacheCalls(
         header=table.name("header", rf"{_NAME}(/{_NAME})*") or "",
@@ -223,7 +150,7 @@ def _cache(entries: object) -> CacheCalls:
 
 
 def _bank(name: str, entries: object) -> Bank:
-    table = _Table(entries, f"memory.{name}.", _BANK_KEYS)
+    table = Table(entries, f"memory.{name}.", _BANK_KEYS)
     table.require("kind", "address", "size")
     kind: Kind = table.choice("kind", get_args(Kind), "ram")
     address = table.value("address", (int,), "a number without quotes, such as 0x20000000")

@@ -132,7 +132,8 @@ class Spectrum(Kernel[spectra.Spectrum]):
             start += [f"{pointer(kind, const)}const {name} = ({pointer(kind, const)}){own};"] * (
                 own != name
             )
-        signature = f"{OUT_OF_LINE} void {SELF}({', '.join(parameters + ['float gain'] * ('gain' in used))})"
+        parameters += ["float gain"] * ("gain" in used)
+        signature = f"{OUT_OF_LINE} void {SELF}({', '.join(parameters)})"
         return unit.function(stem, function(comment, signature, [*start, *body]))
 
     def _passes(self, unit: Unit) -> Iterator[str]:
