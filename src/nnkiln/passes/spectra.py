@@ -83,7 +83,7 @@ def _with_framing(graph: Graph, node: Node, op: Spectrum) -> Node:
     while frames:
         best = _reading(frames, op, node) or best
         writer = graph.producers.get(frames.source)
-        frames = writer and _before(writer, frames)
+        frames = _before(writer, frames) if writer else None
     return best
 
 

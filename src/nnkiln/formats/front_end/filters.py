@@ -68,11 +68,11 @@ def _mels(hertz: Array, slaney: bool) -> Array:
     if not slaney:
         return np.asarray(1127 * np.log1p(hertz / 700))
     above = _KNEE_MELS + _MELS_A_NEPER * np.log(np.maximum(hertz, _KNEE_HZ) / _KNEE_HZ)
-    return np.where(hertz < _KNEE_HZ, hertz * _KNEE_MELS / _KNEE_HZ, above)
+    return np.asarray(np.where(hertz < _KNEE_HZ, hertz * _KNEE_MELS / _KNEE_HZ, above))
 
 
 def _hertz(mels: Array, slaney: bool) -> Array:
     if not slaney:
         return np.asarray(700 * np.expm1(mels / 1127))
     above = _KNEE_HZ * np.exp((mels - _KNEE_MELS) / _MELS_A_NEPER)
-    return np.where(mels < _KNEE_MELS, mels * _KNEE_HZ / _KNEE_MELS, above)
+    return np.asarray(np.where(mels < _KNEE_MELS, mels * _KNEE_HZ / _KNEE_MELS, above))

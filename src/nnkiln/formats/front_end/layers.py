@@ -124,4 +124,4 @@ def _features(signal: Value, described: Description, window: Array, mels: Array 
         matrix = _layer(values, "dct").constant(filters.cosine_transform(described).T)
         values = net.matmul(values, matrix)
     mean, std = np.array(described.mean), np.array(described.std)
-    return (_layer(values, "normalize") - mean) * (1 / std)
+    return net.apply("MUL", _layer(values, "normalize") - mean, 1 / std)

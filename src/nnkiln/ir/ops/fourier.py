@@ -87,7 +87,7 @@ class Spectrum(Operator):
                 else np.stack([result.real, result.imag], -1)
             )
             if self.bands is not None:
-                result = result @ self.bands.T + self.offsets
+                result = result @ self.bands.T + np.asarray(self.offsets)
             return (result.astype(np.float32).reshape(node.output.shape),)
 
     def macs(self, node: Node) -> int:

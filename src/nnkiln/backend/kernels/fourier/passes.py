@@ -84,11 +84,14 @@ def _butterfly(
     apart: int,
     factors: str,
 ) -> list[str]:
-    for k, result in enumerate(arithmetic.transform(inputs)):
-        if k and factors:
-            at = ("p", 2 * (len(inputs) - 1))
-            real, imaginary = (f"{factors}[{linear(at, 2 * k - 2 + part)}]" for part in (0, 1))
-            result = arithmetic.product(result, real, imaginary)
-        for part, value in enumerate(result):
-            arithmetic.lines.append(f"to[{linear(*place, 2 * k * apart + part)}] = {value};")
-    return arithmetic.lines
+    results = arithmetic.transform(inputs)
+    at = ("p", 2 * (len(inputs) - 1))
+    for k in range(1, len(inputs) if factors else 0):
+        real, imaginary = (f"{factors}[{linear(at, 2 * k - 2 + part)}]" for part in (0, 1))
+        results[k] = arithmetic.product(results[k], real, imaginary)
+    stores = (
+        f"to[{linear(*place, 2 * k * apart + part)}] = {value};"
+        for k, result in enumerate(results)
+        for part, value in enumerate(result)
+    )
+    return [*arithmetic.lines, *stores]

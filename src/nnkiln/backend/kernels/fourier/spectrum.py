@@ -40,6 +40,11 @@ _BAND_STEP = 4
 _BinLoop = tuple[range, Arithmetic, list[tuple[tuple[int, int], Complex]]]
 """A loop over `k`: its statements, and the values that they give for the bins `a * k + b`."""
 
+_UNFUSED = """\
+#if defined(__GNUC__) && !defined(__clang__)
+__attribute__((optimize("fp-contract=off"))) /* On this core VFMA is slower than VMUL and VADD. */
+#endif
+"""
 _VECTOR_TYPES = """\
 /* Four lanes, which need no more alignment than one does. */
 typedef float float4 __attribute__((vector_size(16), aligned(4), may_alias));
@@ -66,6 +71,14 @@ class Spectrum(Kernel[spectra.Spectrum]):
         self._buffer = 2 * self.lanes * (self._points + 1) + _BAND_STEP
         """Floats in each of the two. The point after the last repeats the first."""
         self._kind = "float4" if self.lanes > 1 else "float"
+        # Untangling gives twice each bin. A window that only scales joins that step.
+        self._window = op.window / (1 + self._paired)
+        uniform = (op.window == op.window[0]).all() and len(op.window) % self._point == 0
+        self._scale = (
+            float(self._window[0]) if uniform and self._paired and op.window[0] > 0 else None
+        )
+        fused = target.timing.pipeline.rules.get("float_multiply_add") if target.timing else None
+        self._fusing_is_slow = bool(fused and fused.pipe and fused.holds.get(fused.pipe, 0) > 2)
         self.scratch_bytes = 4 * 2 * self._buffer
         self.stack_bytes = 96 + 160 * self.lanes
 
@@ -133,7 +146,8 @@ class Spectrum(Kernel[spectra.Spectrum]):
                 own != name
             )
         parameters += ["float gain"] * ("gain" in used)
-        signature = f"{OUT_OF_LINE} void {SELF}({', '.join(parameters)})"
+        unfused = _UNFUSED * (self._fusing_is_slow and not unit.dialect.iso)
+        signature = f"{unfused}{OUT_OF_LINE} void {SELF}({', '.join(parameters)})"
         return unit.function(stem, function(comment, signature, [*start, *body]))
 
     def _passes(self, unit: Unit) -> Iterator[str]:
@@ -141,8 +155,7 @@ class Spectrum(Kernel[spectra.Spectrum]):
         op, kind, parts = self._meaning, self._kind, 1 + self._paired
         dtype, (radix, *others) = self.step.inputs[0].dtype, self._radices
         stored = unit.dialect.type(dtype)
-        # Untangling gives twice each bin.
-        factors = unit.constant("window", (op.window / parts).astype(np.float32))
+        factors = "" if self._scale else unit.constant("window", self._window.astype(np.float32))
         given, ragged = divmod(len(op.window), self._point)
 
         def load(arithmetic: Arithmetic, point: str, more: int) -> Complex:
@@ -151,14 +164,13 @@ class Spectrum(Kernel[spectra.Spectrum]):
                 value = f"from[{at}]"
                 if ragged:
                     return arithmetic.named(value)
-                if self.lanes > 1:
+                if dtype.kind != "f":
+                    lanes = self.lanes > 1
                     value = (
-                        value if dtype.kind == "f" else f"__builtin_convertvector({value}, float4)"
+                        f"__builtin_convertvector({value}, float4)" if lanes else f"(float){value}"
                     )
-                    return arithmetic.named(f"{value} * ((const float4 *){factors})[{at}]")
-                return arithmetic.named(
-                    f"{'(float)' * (dtype.kind != 'f')}{value} * {factors}[{at}]"
-                )
+                table = f"((const float4 *){factors})" if self.lanes > 1 else factors
+                return arithmetic.named(f"{value} * {table}[{at}]" if factors else value)
 
             return part(0), part(1) if self._paired else Real()
 
@@ -187,7 +199,7 @@ class Spectrum(Kernel[spectra.Spectrum]):
     ) -> list[Complex]:
         """Bin `k` of the real transform, and with `both` its partner from the other end."""
         turns = np.arange(bins.start, bins.stop) / (2 * self._points)
-        table = unit.constant("twiddles", pairs(np.exp(-2j * np.pi * turns)))
+        table = unit.constant("twiddles", pairs(np.exp(-2j * np.pi * turns) * (self._scale or 1)))
         near, far = (
             (arithmetic.named(f"from[{linear(*at)}]"), arithmetic.named(f"from[{linear(*at, 1)}]"))
             for at in ((("k", 2),), (2 * self._points, ("k", -2)))
@@ -196,6 +208,8 @@ class Spectrum(Kernel[spectra.Spectrum]):
         even, odd = arithmetic.sum(near, far), arithmetic.difference(near, far)
         real, imaginary = (f"{table}[{linear(('k', 2), part - 2 * bins.start)}]" for part in (0, 1))
         turned = arithmetic.product((odd[1], -odd[0]), real, imaginary)
+        if self._scale:
+            even = arithmetic.scale(even[0], self._scale), arithmetic.scale(even[1], self._scale)
         results = [arithmetic.sum(even, turned)]
         if both:
             partner = arithmetic.difference(even, turned)
