@@ -1,6 +1,7 @@
 """Kernels in assembly for Helium, Arm's M-profile Vector Extension: Cortex-M55 and M85."""
 
 from nnkiln.backend.kernels.contract import Kernel
+from nnkiln.backend.kernels.fourier.spectrum import VectorSpectrum
 from nnkiln.backend.kernels.isa import arm_dsp
 from nnkiln.backend.kernels.isa.helium.convolution import Convolution, FloatConvolution
 from nnkiln.backend.kernels.isa.helium.depthwise import Depthwise, FloatDepthwise
@@ -33,6 +34,7 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Lstm,
     FourRowsLstm,
     Svdf,
+    VectorSpectrum,
     *arm_dsp.KERNELS,
 )
 
