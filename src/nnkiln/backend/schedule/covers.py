@@ -14,8 +14,9 @@ from nnkiln.backend.schedule.variants import Selection
 
 Cover = Sequence[Candidate]
 
-_FAST_SLACK, _SMALL_SLACK = 0.005, 0.2
-"""What a lower band may add to a step: in the fastest plan, and where RAM is short."""
+_FAST_SLACK, _LOWER_SLACK, _SMALL_SLACK = 0.005, 0.05, 0.2
+"""What a lower band may add to a step: in the fastest plan, where it lowers the peak, and where
+RAM is short."""
 _NEGLIGIBLE = 0.005
 """This share of the whole model's cycles is always worth spending to fuse a step."""
 
@@ -35,8 +36,10 @@ class Covers:
         self._offers, self._lifetimes = offers, lifetimes
         self.fast = [[_fast_band(bands) for bands in step] for step in offers]
         self._alone = cache(lambda index, task: alone(index, task, lifetimes))
+        lower = [[_lowest_band(bands, _LOWER_SLACK) for bands in step] for step in offers]
         self._unfused = [
-            [self._alone(index, task) for task in tasks] for index, tasks in enumerate(self.fast)
+            [self._alone(index, task) for task in dict.fromkeys((*tasks, *lower[index]))]
+            for index, tasks in enumerate(self.fast)
         ]
         self._chains: dict[tuple[Task, ...], list[list[Candidate]]] = {}
         self._fused: dict[Selection, list[Cover]] = {}

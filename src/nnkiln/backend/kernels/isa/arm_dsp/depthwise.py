@@ -22,6 +22,7 @@ from nnkiln.ir.ops import Axis
 from nnkiln.targets import Target
 
 _SMALL_TILE = 2
+"""For a signal. Along a row, narrow tiles would meet the padding in more ways."""
 _WORTH_CENTRING = 0.9
 """Centring takes an instruction for each value, so some of the taps must be in the padding."""
 
@@ -45,8 +46,8 @@ class _Tiled(Kernel[core.Depthwise]):
         if axis.taps > MOST_TAPS:
             raise Declined(f"its window has more than {MOST_TAPS} taps in a line")
         self.check()
-        self.tile = Tile(self.op, constants_of(self.op), axis, packed, centred)
-        self.widest = _SMALL_TILE if small_code else self.tile.widest
+        self.tile = Tile(self.op, constants_of(self.op), axis, packed, centred, not small_code)
+        self.widest = _SMALL_TILE if small_code and self.pads_rows else self.tile.widest
 
     @classmethod
     def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], _Tiled]]:
@@ -57,8 +58,7 @@ class _Tiled(Kernel[core.Depthwise]):
         for centred in [True] if free else [False, True][: 1 + (inside < _WORTH_CENTRING)]:
             for packed in (False, True):
                 yield partial(cls, step, target, False, packed, centred)
-        if cls.pads_rows:
-            yield partial(cls, step, target, True, True, free)
+        yield partial(cls, step, target, True, True, centred)
 
     def check(self) -> None:
         """Decline, if another kernel suits the window."""
@@ -91,7 +91,7 @@ class ImageTiles(_Tiled, Sliding[core.Depthwise]):
             self.element.nbytes,
         )
         parameters = f"const {kind} *const *window", "int32_t offset", f"{kind} *output"
-        asm = Thumb(*parameters, "const uint32_t *weights", *["uint32_t rows"] * self._skips)
+        asm = Thumb(*parameters, "const void *weights", *["uint32_t rows"] * self._skips)
         source = asm.alias("source", "offset")
         registers = tile.take_registers(asm, len(inside), ["output"])
         value, other = registers.values[0], registers.taps[0]
@@ -104,6 +104,11 @@ class ImageTiles(_Tiled, Sliding[core.Depthwise]):
 
         def fetch(register: str, name: str) -> None:
             asm.access("ldr", register, "sp", frame[name])
+
+        def find_row() -> None:
+            """Nothing between here and the loop's branch sets the flags."""
+            asm.add(source, value)
+            asm.cmp("window", registers.values[1])
 
         asm.sub("output", "output", "offset")
         if self._skips:
@@ -132,12 +137,10 @@ class ImageTiles(_Tiled, Sliding[core.Depthwise]):
             with asm.loop(share * rows.taps) as next_row:
                 asm.stream("ldr", source, "window", 4)
                 fetch(value, "offset")
-                asm.add(source, value)
+                fetch(registers.values[1], "last_row")
                 apart = self.step.inputs[0].strides[2] * nbytes
-                tile.line(asm, registers, inside, apart, self.first_column(inside))
-                fetch(value, "last_row")
+                tile.line(asm, registers, inside, apart, self.first_column(inside), find_row)
                 asm.offset("weights", tile.line_bytes)
-                asm.cmp("window", value)
                 asm.bne(next_row)
             fetch("weights", "weights")
             fetch("offset", "offset")
@@ -208,7 +211,7 @@ class SignalTiles(_Tiled):
 
     def _assemble(self, inside: Sequence[range]) -> Routine:
         tile, kind, nbytes = self.tile, self.element.c_type, self.element.nbytes
-        asm = Thumb(f"const {kind} *source", f"{kind} *output", "const uint32_t *weights")
+        asm = Thumb(f"const {kind} *source", f"{kind} *output", "const void *weights")
         registers = tile.take_registers(asm, len(inside), [])
         last, end = registers.values[0], asm.reserve(1)
         asm.streams_constants("weights")

@@ -11,10 +11,10 @@ import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.assembly.thumb import Thumb
+from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.contract import Declined, Kernel
 from nnkiln.backend.kernels.cost import Cost
-from nnkiln.backend.kernels.isa.arm_dsp.depthwise_constants import as_words, constants_of
+from nnkiln.backend.kernels.isa.arm_dsp.depthwise_constants import constants_of, records
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise_orders import inner_loop
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise_row import (
     COUNTER,
@@ -54,7 +54,7 @@ class Depthwise3x3(Kernel[core.Depthwise]):
     pointers: ClassVar[int]
 
     def __init__(self, step: core.Step, target: Target, small_code: bool, packed: bool) -> None:
-        """With `packed`, weights are stored as bytes."""
+        """With `packed`, weights are stored as bytes; with `small_code` too, without alignment."""
         super().__init__(step, target, small_code)
         columns, self.packed = self.op.window.columns, packed
         if not is_3x3(self.op):
@@ -87,31 +87,42 @@ class Depthwise3x3(Kernel[core.Depthwise]):
 
     @cached_property
     def stream(self) -> Array:
-        """For each channel, its weights and then its constants."""
+        """For each channel, its constants and its weights."""
         op, constants = self.op, self.constants
-        if self.packed:
-            unsigned = op.weights.reshape(-1, 9)[:, _IN_BYTES].astype(np.int64) + 128
-            centring = -(128 + op.weight_zero_point) * constants.gains
-            octets = np.column_stack([unsigned, constants.octets, centring, centring >> 8])
-            weights = as_words(octets, 1)
-        else:
-            centred = op.centred_weights.reshape(-1, 9)[:, _IN_HALFWORDS]
-            weights = as_words(centred * constants.gains[:, None], 2)
-        return np.hstack([weights, constants.words(self.packed)]).astype(np.uint32)
+        words = constants.words(self.packed), 4
+        if not self.packed:
+            weights = op.centred_weights.reshape(-1, 9)[:, _IN_HALFWORDS] * constants.gains[:, None]
+            return records(True, (np.pad(weights, ((0, 0), (0, 1))), 2), words)
+        unsigned = op.weights.reshape(-1, 9)[:, _IN_BYTES].astype(np.int64) + 128
+        last = np.column_stack([unsigned[:, 8], constants.octets])
+        fields = (unsigned[:, :8], 1), (last, 1), *[(0 * last, 1)] * (not self.small_code), words
+        return records(not self.small_code, *fields)
+
+    def _load(self, asm: Thumb) -> None:
+        names = self.constants.names
+        if not self.small_code:
+            words = ["upper1", "lower01", "lower2", *names[:2]]
+            asm.load_words("stream", words if self.packed else [*WEIGHTS, *names])
+            return
+        for name in ("upper1", "lower01", "lower2", *names[:2]):
+            asm.stream(
+                *(("ldrh", name, "stream", 2) if name == "lower2" else ("ldr", name, "stream", 4))
+            )
 
     def _unpack(self, asm: Thumb) -> None:
         octet, centring = asm.alias("octet", "stream"), asm.alias("centring", "end")
-        asm.pkhtb(centring, "lower2", "lower2", "asr #16")
+        scaled, excess = bool((self.constants.gains != 1).any()), 128 + self.op.weight_zero_point
         asm.ubfx(octet, "lower2", 8, 8)
-        scaled = bool((self.constants.gains != 1).any())
+        asm.set(centring, both_halves(excess if scaled else -excess))
         widen = ("uxtb16",) if scaled else ("uxtab16", centring)
         sources = [("upper1",), ("upper1", "ror #8"), ("lower01",), ("lower01", "ror #8")]
         for weights, source in zip(WEIGHTS, [*sources, ("lower2",)], strict=True):
             asm.emit(widen[0], weights, *widen[1:], *source)
         # An unsigned byte times the gain fits a halfword, so one multiplication serves both.
-        for mnemonic, operand in (("mul", octet), ("sadd16", centring)) * scaled:
-            for weights in WEIGHTS:
-                asm.emit(mnemonic, weights, weights, operand)
+        for register in (centring, *WEIGHTS) * scaled:
+            asm.mul(register, register, octet)
+        for weights in WEIGHTS * scaled:
+            asm.ssub16(weights, weights, centring)
         if self.constants.rounds_twice:
             self.constants.make_divisor(asm, octet)
 
@@ -136,11 +147,10 @@ class Depthwise3x3(Kernel[core.Depthwise]):
     def each_channel(self, row: Row, kept: list[Register], rows: Callable[[], None]) -> None:
         """`kept` are pointers to the first channel, which the frame starts with."""
         asm, stream, names = row.asm, self.stream, self.constants.names
-        loaded = ["upper1", "lower01", "lower2", *names[:2]] if self.packed else [*WEIGHTS, *names]
         asm.offset("end", stream.nbytes, "stream")
         asm.access("str", "end", "sp", row.frame["end"])
         with asm.loop(len(stream)) as next_channel:
-            asm.load_words("stream", loaded)
+            self._load(asm)
             for pointer in kept:
                 asm.offset(pointer, self.element.nbytes)
             asm.store_words("sp", [*kept, "stream"], move=False)
@@ -171,7 +181,7 @@ class OneRow(Depthwise3x3):
     def assemble(self) -> Routine:
         kind = self.element.c_type
         rows = (f"const {kind} *{name}" for name in ("top", "middle", "bottom"))
-        asm = Thumb(*rows, f"{kind} *output", "const uint32_t *weights")
+        asm = Thumb(*rows, f"{kind} *output", "const void *weights")
         row = self.take_registers(asm, [], ["stream", "end"])
         inputs = [Pointer(asm, name) for name in asm.arguments[:3]]
         starts = {each: row.lead_in(each is row.output) for each in (*inputs, row.output)}
@@ -222,7 +232,7 @@ class Band(Depthwise3x3):
     def assemble(self, with_rows: bool = True) -> Routine:
         kind = self.element.c_type
         asm = Thumb(
-            f"const {kind} *input", f"{kind} *output", "const uint32_t *weights", "uint32_t rows"
+            f"const {kind} *input", f"{kind} *output", "const void *weights", "uint32_t rows"
         )
         kept = ["input", "output", "stream", "end", "rows", "rows_left"]
         row = self.take_registers(asm, asm.arguments[2:], kept)

@@ -117,7 +117,13 @@ def find_constants(op: core.Depthwise) -> Constants | None:
     return None
 
 
-def as_words(values: Array, nbytes: int) -> Array:
-    """Rows of bytes or of halfwords, each filled up to whole words."""
-    filled = np.pad(values, ((0, 0), (0, -values.shape[1] % (4 // nbytes))))
-    return filled.astype(f"<u{nbytes}", order="C").view("<u4")
+def records(aligned: bool, *fields: tuple[Array, int]) -> Array:
+    """A row for each channel, of these values at these widths in bytes.
+
+    Aligned rows are filled up to whole words, and are given as words.
+    """
+    parts = [
+        values.reshape(len(values), -1, 1) >> 8 * np.arange(nbytes) for values, nbytes in fields
+    ]
+    octets = np.hstack([part.reshape(len(part), -1) for part in parts]).astype(np.uint8, order="C")
+    return np.pad(octets, ((0, 0), (0, -octets.shape[1] % 4))).view("<u4") if aligned else octets

@@ -7,18 +7,16 @@ taps, and that pair serves every output that reads it.
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-
-import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise_constants import (
     STAGE_CONSTANTS,
     Constants,
-    as_words,
+    records,
 )
 from nnkiln.backend.kernels.isa.arm_dsp.elements import element_of
 from nnkiln.backend.lowering import core
@@ -45,6 +43,8 @@ class Tile:
     """Whether weights are stored as bytes. If not, they are halfwords that include the gain."""
     centred: bool
     """Whether each input has its zero point taken off, so that the padding can be left out."""
+    aligned: bool
+    """Whether each channel starts on a word."""
 
     @cached_property
     def sections(self) -> list[range]:
@@ -56,32 +56,49 @@ class Tile:
 
     @property
     def widest(self) -> int:
-        """With a stride, two values are loaded for each pair, and a third register hides that."""
-        return _FREE_REGISTERS - (len(self.sections[0]) + 1) // 2 - min(self.axis.stride + 1, 3)
+        return _FREE_REGISTERS - (len(self.sections[0]) + 1) // 2 - 2
 
     @property
     def line_bytes(self) -> int:
         return self.axis.taps if self.packed else 4 * ((self.axis.taps + 1) // 2)
 
+    @cached_property
+    def _words(self) -> Array:
+        words = self.constants.words(self.packed)
+        if self.centred:
+            words[:, 0] += self.constants.gains * (self.op.bias - self.op.folded_bias)
+        return words
+
+    @cached_property
+    def _bias_bytes(self) -> int:
+        """Three, if that saves a byte. The word that holds them then starts with the octet."""
+        return 3 if not self.aligned and abs(self._words[:, 0]).max() < 2**23 else 4
+
     @property
     def header_bytes(self) -> int:
-        return 9 if self.packed else 4 * len(self.constants.names)
+        return self._bias_bytes + 5 if self.packed else 4 * len(self.constants.names)
 
     @cached_property
     def stream(self) -> Array:
         """For each channel: its constants, then each line's weights."""
         op, constants, taps = self.op, self.constants, self.axis.taps
-        words, channels = constants.words(self.packed), len(op.weights)
-        if self.centred:
-            words[:, 0] += constants.gains * (op.bias - op.folded_bias)
         if self.packed:
-            weights = np.column_stack([constants.octets, op.weights.reshape(channels, -1)])
-            return np.hstack([words, as_words(weights, 1)]).astype(np.uint32)
-        lines = op.centred_weights.reshape(channels, -1, taps) * constants.gains[:, None, None]
+            (biases, scales), octets = self._words.T, (constants.octets, 1)
+            header = [(biases, 4), (scales, 4), octets]
+            if self._bias_bytes == 3:
+                header = [octets, (biases, 3), (scales, 4)]
+            return records(self.aligned, *header, (op.weights, 1))
+        lines = op.centred_weights.reshape(len(op.weights), -1, taps)
         # The later value of a pair is its low half.
         order = [min(tap ^ 1, taps - 1) for tap in range(taps + taps % 2)]
-        weights = lines[:, :, order].reshape(channels, -1)
-        return np.hstack([words, as_words(weights, 2)]).astype(np.uint32)
+        return records(
+            True, (self._words, 4), (lines[..., order] * constants.gains[:, None, None], 2)
+        )
+
+    def _load_bias(self, asm: Thumb, register: Register) -> None:
+        asm.access("ldr", register, "weights")
+        if self._bias_bytes == 3:
+            asm.asr(register, register, 8)
 
     @property
     def _applies_gain(self) -> bool:
@@ -99,17 +116,26 @@ class Tile:
         if self._applies_gain:
             asm.set(sums[0], 0)
         else:
-            asm.access("ldr", sums[0], "weights")
+            self._load_bias(asm, sums[0])
         for each in sums[1:]:
             asm.mov(each, sums[0])
 
     def line(
-        self, asm: Thumb, registers: Registers, inside: Sequence[range], apart: int, first: int
+        self,
+        asm: Thumb,
+        registers: Registers,
+        inside: Sequence[range],
+        apart: int,
+        first: int,
+        after_loads: Callable[[], None] | None = None,
     ) -> None:
-        """Add one line's products. `source` is at position `first`, and they are `apart` bytes."""
+        """Add one line's products. `source` is at position `first`, and they are `apart` bytes.
+
+        `after_loads` follows the first loads of weights that need no other register.
+        """
         real = {self.axis.positions(x)[tap] for x, taps in enumerate(inside) for tap in taps}
         for section in self.sections:
-            self._load_weights(asm, registers, section)
+            self._load_weights(asm, registers, section, None if section.start else after_loads)
             uses = self._uses(section, inside)
             order = sorted(uses, key=lambda position: (position % self.axis.dilation, position))
             places = [
@@ -117,17 +143,33 @@ class Tile:
             ]
             self._multiply(asm, registers, places, [uses[position] for position in order])
 
-    def _load_weights(self, asm: Thumb, registers: Registers, section: range) -> None:
-        for first, register in zip(section[::2], registers.taps, strict=False):
-            if not self.packed:
+    def _load_weights(
+        self,
+        asm: Thumb,
+        registers: Registers,
+        section: range,
+        after_loads: Callable[[], None] | None,
+    ) -> None:
+        """Loads come in rows, in which Cortex-M4 takes a cycle for each."""
+        pairs = list(zip(section[::2], registers.taps, strict=False))
+
+        def load_byte(register: Register, tap: int) -> None:
+            asm.access("ldrsb", register, "weights", self.header_bytes + tap)
+            asm.offset(register, -self.op.weight_zero_point)
+
+        for first, register in pairs:
+            if self.packed:
+                load_byte(register, min(first + 1, section[-1]))
+            else:
                 asm.access("ldr", register, "weights", self.header_bytes + 2 * first)
-                continue
-            spare = registers.values[first // 2 % 2]
-            taps = range(first, min(first + 2, section.stop))
-            for tap, each in zip(reversed(taps), (register, spare), strict=False):
-                asm.access("ldrsb", each, "weights", self.header_bytes + tap)
-                asm.offset(each, -self.op.weight_zero_point)
-            if len(taps) > 1:
+        if after_loads:
+            after_loads()
+        whole = pairs[: len(section) // 2 * self.packed]
+        for start in range(0, len(whole), 2):
+            some = list(zip(whole[start:], registers.values[:2], strict=False))
+            for (first, _), spare in some:
+                load_byte(spare, first)
+            for (_, register), spare in some:
                 asm.pkhbt(register, register, spare, "lsl #16")
 
     def _uses(self, section: range, inside: Sequence[range]) -> dict[int, list[_Product]]:
@@ -196,9 +238,9 @@ class Tile:
             asm.alias(name, spare[index])
         asm.access("ldr", "scale", "weights", 4)
         if self._applies_gain or (self.packed and constants.rounds_twice):
-            asm.access("ldrb", "octet", "weights", 8)
+            asm.access("ldrb", "octet", "weights", 8 if self._bias_bytes == 4 else 0)
         if self._applies_gain:
-            asm.access("ldr", "bias", "weights")
+            self._load_bias(asm, "bias")
             for each in sums:
                 asm.mla(each, each, "octet", "bias")
         if constants.rounds_twice:
