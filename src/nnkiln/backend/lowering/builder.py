@@ -49,7 +49,7 @@ class Builder:
     def copy(self, node: Node, source: View, destination: View) -> None:
         self.map(node, core.Copy(), [source], destination)
 
-    def gather(self, node: Node, source: View) -> View:
+    def packed(self, node: Node, source: View) -> View:
         """Give a dense view of the same elements, copying them if need be."""
         if source.dense_from(0):
             return source

@@ -225,11 +225,11 @@ class ReduceMax(Reduction):
 
 @dataclass(frozen=True, eq=False)
 class Formula(CoreOperator):
-    """Any formula of its inputs' elements. If it `folds`, it does so along the channels."""
+    """Any formula of its inputs' elements. If it `reduces`, it does so along the channels."""
 
     name: str  # type: ignore[misc]
     term: Term
-    folds: bool = False
+    reduces: bool = False
 
     def accepts(self, view: View, *, written: bool) -> bool:
         return True

@@ -52,11 +52,11 @@ def lower_softmax(builder: Builder, node: Node, op: ops.Softmax) -> None:
     if logits.dtype == output.dtype == np.int8:
         builder.map(node, core.Softmax(op.exponentials()), [logits], output)
     else:
-        fold_channels(builder, node, op.formula(node), logits, output)
+        reduce_channels(builder, node, op.formula(node), logits, output)
 
 
-def fold_channels(builder: Builder, node: Node, term: Term, source: View, output: View) -> None:
-    """Add a step whose formula folds along the last axis, where the views may differ in length."""
-    formula = core.Formula(node.op.name.lower(), term.to(output.dtype), folds=True)
+def reduce_channels(builder: Builder, node: Node, term: Term, source: View, output: View) -> None:
+    """Add a step whose formula reduces the last axis, where the views may differ in length."""
+    formula = core.Formula(node.op.name.lower(), term.to(output.dtype), reduces=True)
     source, output = as_rows([source, output])
     builder.step(node, formula, [source], output)

@@ -55,7 +55,7 @@ def _along_depth(builder: Builder, node: Node, operand: Tensor, swapped: bool) -
     rank = len(operand.shape)
     order = (*range(rank - 2), *(rank - 2, rank - 1)[:: -1 if swapped else 1])
     if operand.data is None:
-        return builder.gather(node, builder.view(operand).transpose(order))
+        return builder.packed(node, builder.view(operand).transpose(order))
     data = operand.data
     if node.output.dtype.kind == "f":
         data = centred_values(data, operand, real=True).astype(np.float32)
@@ -80,7 +80,7 @@ def _multiply(
         matrix = view.shape[-2:]
         if math.prod(view.shape[:-2]) == 1:
             return view.reshape((1, *matrix)).expand(0, batches)
-        repeated = builder.gather(node, view.broadcast((*stack, *matrix)))
+        repeated = builder.packed(node, view.broadcast((*stack, *matrix)))
         return repeated.reshape((batches, 1, *matrix))
 
     output = builder.view(node.output).reshape((batches, 1, rows.shape[-2], columns.shape[-2]))

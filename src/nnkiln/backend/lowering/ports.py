@@ -19,10 +19,10 @@ def arrange_ports(lowered: core.CoreGraph, graph: Graph, options: Options) -> co
         return lowered
     sides = ((lowered.inputs, options.user_inputs), (lowered.outputs, options.user_outputs))
     moves = {
-        view.buffer: replace(view.buffer, supplied=True)
-        if supplied
+        view.buffer: replace(view.buffer, external=True)
+        if external
         else replace(view.buffer, alignment=options.port_alignment)
-        for views, supplied in sides
+        for views, external in sides
         for view in views
     }
 

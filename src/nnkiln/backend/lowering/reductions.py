@@ -1,4 +1,4 @@
-"""Lower reductions. Means and global pools keep totals, so their input need not exist whole."""
+"""Lower reductions. Means and global pools keep sums, so their input need not exist whole."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkiln.backend.lowering import core
 from nnkiln.backend.lowering.builder import Builder, lowers
-from nnkiln.backend.lowering.elementwise import fold_channels
+from nnkiln.backend.lowering.elementwise import reduce_channels
 from nnkiln.backend.lowering.views import View, fit_view
 from nnkiln.ir import Node, ops
 from nnkiln.ir.ops.formula import Term, clamp, minimum, operand, select
@@ -37,10 +37,10 @@ def lower_global_pool(builder: Builder, node: Node, op: ops.Pool2D) -> None:
     if op.maximum >= np.iinfo(output.dtype).max:
         _accumulate(builder, node, core.ReduceMax(op.minimum), image, output)
         return
-    greatest = builder.temporary(node, output.shape, output.dtype)
-    _accumulate(builder, node, core.ReduceMax(op.minimum), image, greatest)
+    maxima = builder.temporary(node, output.shape, output.dtype)
+    _accumulate(builder, node, core.ReduceMax(op.minimum), image, maxima)
     capped = minimum(operand(0, output.dtype), op.maximum)
-    builder.map(node, core.Formula("clamp", capped), [greatest], output)
+    builder.map(node, core.Formula("clamp", capped), [maxima], output)
 
 
 @lowers(ops.AlongAxes)
@@ -50,11 +50,11 @@ def lower_along_axes(builder: Builder, node: Node, op: ops.AlongAxes) -> None:
     moved = source.transpose(order)
     shape = (*moved.shape[:kept], math.prod(moved.shape[kept:]))
     lines = fit_view(moved.buffer, moved.addresses().reshape(shape))
-    lines = lines or builder.gather(node, moved).reshape(shape)
+    lines = lines or builder.packed(node, moved).reshape(shape)
     results = output.transpose(order) if op.term.varies else output.reshape((*shape[:-1], 1))
     if op.reverse:
         lines, results = (v.slice(kept, shape[-1] - 1, shape[-1], -1) for v in (lines, results))
-    fold_channels(builder, node, op.term, lines, results)
+    reduce_channels(builder, node, op.term, lines, results)
 
 
 def _grouped(builder: Builder, node: Node, source: View, axes: tuple[int, ...]) -> View:
@@ -66,24 +66,26 @@ def _grouped(builder: Builder, node: Node, source: View, axes: tuple[int, ...]) 
         return source.reshape((1, 1, 1, source.size))
     lengths = [math.prod(source.shape[axis] for axis in part) for part in (outer, reduced, inner)]
     rows = source.shape[reduced[0]]
-    dense = builder.gather(node, source.transpose([*outer, *reduced, *inner]))
+    dense = builder.packed(node, source.transpose([*outer, *reduced, *inner]))
     return dense.reshape((lengths[0], rows, lengths[1] // rows, lengths[2]))
 
 
-def _average(builder: Builder, node: Node, image: View, finish: Callable[[Term], Term]) -> None:
+def _average(builder: Builder, node: Node, image: View, epilogue: Callable[[Term], Term]) -> None:
     batches, rows, width, depth = image.shape
     dtype = image.dtype
     if dtype.kind != "f":
         dtype = np.dtype(np.int32 if rows * width * 256**dtype.itemsize < 2**31 else np.int64)
     sums = builder.temporary(node, (batches, depth), dtype)
     _accumulate(builder, node, core.Sum(), image, sums)
-    formula = core.Formula("average", finish(operand(0, dtype)).to(image.dtype))
+    formula = core.Formula("average", epilogue(operand(0, dtype)).to(image.dtype))
     builder.map(node, formula, [sums], builder.view(node.output).reshape(sums.shape))
 
 
 def _accumulate(
-    builder: Builder, node: Node, op: core.CoreOperator, image: View, totals: View
+    builder: Builder, node: Node, op: core.CoreOperator, image: View, results: View
 ) -> None:
     batches, rows, _, depth = image.shape
-    every_row = View(totals.buffer, totals.offset, (batches, rows, 1, depth), (depth, 0, depth, 1))
+    every_row = View(
+        results.buffer, results.offset, (batches, rows, 1, depth), (depth, 0, depth, 1)
+    )
     builder.step(node, op, [image], every_row)

@@ -1,4 +1,4 @@
-"""Lower a slide of time steps to the turn of a ring, which moves nothing."""
+"""Lower a slide of time steps to a circular buffer, so that nothing moves."""
 
 from __future__ import annotations
 
@@ -14,10 +14,10 @@ from nnkiln.ir.ops.streaming import Slide
 
 
 @dataclass(frozen=True, eq=False)
-class Turn(core.CoreOperator):
-    """Advance a ring's position. To the scheduler, that rewrites the whole ring."""
+class Advance(core.CoreOperator):
+    """Move a circular buffer's position on. To the scheduler, that rewrites all of it."""
 
-    name = "turn"
+    name = "advance"
     whole = True
 
     circular: CircularBuffer
@@ -35,7 +35,7 @@ def lower_slide(builder: Builder, node: Node, op: Slide) -> None:
     operands = tuple(buffer.whole((1, 1, 1, buffer.size)) for buffer in (position, ring))
     builder.state.append(operands[0])
     # It comes before all steps, since elision lets earlier ones write straight into the ring.
-    builder.steps.insert(0, core.Step(Turn(circular, ring.size), operands, operands, node, None))
+    builder.steps.insert(0, core.Step(Advance(circular, ring.size), operands, operands, node, None))
     for start, part in zip(op.starts, parts, strict=True):
         rows = builder.view(current).slice(1, start, part.shape[1])
         builder.copy(node, builder.view(part), rows.slice(3, 0, part.shape[3]))

@@ -35,7 +35,7 @@ class Buffer:
     data: Array | None = None
     initial: Array | None = None
     """For recurrent state, what `NAME_init` puts in it."""
-    supplied: bool = False
+    external: bool = False
     """It is an input or output in the user's own memory."""
     circular: CircularBuffer | None = None
     word_bytes: int = 1
@@ -45,7 +45,7 @@ class Buffer:
 
     @property
     def arena_bytes(self) -> int:
-        return 0 if self.supplied else self.nbytes
+        return 0 if self.external else self.nbytes
 
     @property
     def nbytes(self) -> int:

@@ -93,7 +93,7 @@ def _near(
         if isinstance(step.op, Job) or not buffers & _buffers([step]):
             buffers -= {*_buffers(steps[count:]), *ends}
             break
-    return {b for b in buffers if b.data is None and b.initial is None and not b.supplied}
+    return {b for b in buffers if b.data is None and b.initial is None and not b.external}
 
 
 def _buffers(steps: Sequence[core.Step]) -> set[Buffer]:

@@ -56,7 +56,7 @@ def arena_map(plan: Plan) -> list[Tenant]:
         edges = np.linspace(group.start, group.stop, len(moments) + 1).tolist()
         touched = {each.buffer: each for each in group.occupancies(lifetimes)}
         for buffer, first in lifetimes.first.items():
-            if buffer.supplied or first >= group.stop or lifetimes.last[buffer] < group.start:
+            if buffer.external or first >= group.stop or lifetimes.last[buffer] < group.start:
                 continue
             if buffer not in touched:
                 hold(buffer, group.start, group.stop, 0, buffer.nbytes)

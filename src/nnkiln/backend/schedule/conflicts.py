@@ -45,7 +45,7 @@ class Conflicts:
         self._forbidden: dict[tuple[Owner, Owner], tuple[int, int]] = {}
 
         for occupancy in group.occupancies(lifetimes):
-            if occupancy.buffer.supplied:
+            if occupancy.buffer.external:
                 continue
             buffer, (low, high) = occupancy.buffer, occupancy.at(times)
             if ring := occupancy.ring_bytes:

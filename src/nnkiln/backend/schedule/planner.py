@@ -124,7 +124,7 @@ class Planner:
             if group not in self._conflicts:
                 self._conflicts[group] = Conflicts(group, lifetimes, self._alignments)
         given = [
-            buffer for buffer, first in lifetimes.first.items() if first < 0 and not buffer.supplied
+            buffer for buffer, first in lifetimes.first.items() if first < 0 and not buffer.external
         ]
         problem = Problem(
             [
@@ -156,7 +156,7 @@ class Planner:
         supplied: list[Region] = []
         for role, views in (("input", graph.inputs), ("output", graph.outputs)):
             for index, buffer in enumerate(view.buffer for view in views):
-                if buffer.supplied:
+                if buffer.external:
                     places[buffer] = Place(len(regions) + len(supplied), 0)
                     supplied.append(
                         Region(f"{role}{index}", buffer.nbytes, self._alignments[buffer])

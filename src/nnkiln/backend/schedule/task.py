@@ -155,7 +155,7 @@ class Task:
         alone = all(other == view for other in step.inputs if other.buffer is view.buffer)
         if access.written or access.windowed or not alone or len(step.outputs) > 1:
             return None
-        if step.op.accumulates or view.buffer is step.output.buffer or step.output.buffer.supplied:
+        if step.op.accumulates or view.buffer is step.output.buffer or step.output.buffer.external:
             return None
         axis = 1 if self.band > 1 else 2
         if not (view.dense_from(axis) and step.output.dense_from(axis)):

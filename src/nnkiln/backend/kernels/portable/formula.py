@@ -180,7 +180,7 @@ class Formula(Kernel[core.Formula]):
         super().__init__(step, target, small_code)
         self._terms = terms_of(self.op.term)
         self._views = [*step.inputs, step.output]
-        self._depth = step.inputs[0].shape[-1] if self.op.folds else 1
+        self._depth = step.inputs[0].shape[-1] if self.op.reduces else 1
         # Floats and 64-bit values may need the compiler's helpers, and any value may be spilled.
         wide = any(term.dtype.kind == "f" or term.dtype.itemsize > 4 for term in self._terms)
         calls = any(term.dtype.kind == "f" and term.primitive in _CALLS for term in self._terms)
@@ -195,7 +195,7 @@ class Formula(Kernel[core.Formula]):
         return 3 + sum(costs) - sum(term.primitive in ("constant", "cast") for term in self._terms)
 
     def _elements(self, rows: int) -> int:
-        return rounds(levels(self._views, rows, skip=self.op.folds)) * self._depth
+        return rounds(levels(self._views, rows, skip=self.op.reduces)) * self._depth
 
     def cost(self, rows: int) -> Cost:
         return Cost(self._instructions * self._elements(rows))
@@ -208,9 +208,9 @@ class Formula(Kernel[core.Formula]):
         )
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        names, folds = operand_names(self.step), self.op.folds
-        looped = folds and self.op.term.varies
-        steps = [view.strides[-1] * folds for view in self._views]
+        names, reduces = operand_names(self.step), self.op.reduces
+        looped = reduces and self.op.term.varies
+        steps = [view.strides[-1] * reduces for view in self._views]
         steps[-1] *= looped
 
         def compute(indices: list[str]) -> list[str]:
@@ -220,7 +220,7 @@ class Formula(Kernel[core.Formula]):
             )
             return _Writer(unit, self.op.term, operands, self._depth).store(target, looped)
 
-        nest = levels(self._views, rows, skip=folds)
+        nest = levels(self._views, rows, skip=reduces)
         lines = write_nest(nest, len(names), compute)
         # Its variables must not meet those of the code around it.
         return lines if nest or len(lines) == 1 else ["{", *indented(lines), "}"]

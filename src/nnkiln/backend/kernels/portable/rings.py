@@ -1,16 +1,16 @@
-"""Turn a ring of time steps."""
+"""Advance a circular buffer of time steps."""
 
 from __future__ import annotations
 
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.unit import Unit
-from nnkiln.backend.lowering.rings import Turn
+from nnkiln.backend.lowering import rings
 
 
-class Advance(Kernel[Turn]):
+class Advance(Kernel[rings.Advance]):
     name = "portable"
-    operator = Turn
+    operator = rings.Advance
 
     def cost(self, rows: int) -> Cost:
         return Cost(5)

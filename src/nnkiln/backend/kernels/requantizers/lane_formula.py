@@ -24,7 +24,7 @@ def lane_formula(op: core.CoreOperator, saturating: bool = False, flushing: bool
     shift where that is proved exact.
     """
     if isinstance(op, core.Formula):
-        if op.folds:
+        if op.reduces:
             raise Declined("it reduces along the channels")
         if flushing and any(map(_magnifies, terms_of(op.term))):
             raise Declined("the vector unit would compare its subnormal values as zeros")

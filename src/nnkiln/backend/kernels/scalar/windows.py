@@ -66,7 +66,7 @@ class Columns(Sliding[WindowOp]):
         return []
 
     def initial(self, asm: Machine) -> Register:
-        """What a channel's totals start from."""
+        """What a channel's sums start from."""
         return asm.constant(0)
 
     @property
@@ -84,7 +84,7 @@ class Columns(Sliding[WindowOp]):
 
     @abstractmethod
     def end(self, asm: Machine, work: Sequence[Register]) -> Callable[[Register], Register]:
-        """Give what turns a total into its result. There are three registers to work in."""
+        """Give what turns a sum into its result. There are three registers to work in."""
 
     def _routine(self, inside: Sequence[range]) -> Routine:
         kind, rows = c_type(self.dtype), self.op.window.rows.taps
@@ -94,7 +94,7 @@ class Columns(Sliding[WindowOp]):
         window, offset, output = asm.arguments[:3]
         source, value = asm.alias("source", window), asm.alias("value", output)
         work = [source, value, *self.enter(asm)]
-        totals = [asm.accumulator(f"total{n}") for n in range(len(inside))]
+        sums = [asm.accumulator(f"sum{n}") for n in range(len(inside))]
         work += asm.registers("work", 4 - len(work))
 
         size = rows * self.op.window.columns.taps * len(inside)
@@ -113,7 +113,7 @@ class Columns(Sliding[WindowOp]):
 
         with channels_left.rounds(self.step.output.shape[3], cursors):
             first = self.initial(asm)
-            for total in totals:
+            for total in sums:
                 asm.move(total, first)
             if looped:
                 first_row, next_row, rows_left = kept
@@ -123,17 +123,17 @@ class Columns(Sliding[WindowOp]):
                     asm.load(WORD, source, pointer, 0)
                     asm.offset(pointer, 4)
                     next_row.put(pointer)
-                    self._row(asm, source, totals, inside)
+                    self._row(asm, source, sums, inside)
             for cell in [] if looped else kept:
-                self._row(asm, cell.fetch(source), totals, inside)
+                self._row(asm, cell.fetch(source), sums, inside)
             asm.offset(offset, self.dtype.itemsize)
 
             result = self.end(asm, work[:3])
             results = Cursor(asm, place.fetch(work[3]))
-            for total in totals:
+            for total in sums:
                 results.store(self.dtype, result(total))
                 results.advance(self._strides[1])
-            results.advance(self.dtype.itemsize - len(totals) * self._strides[1])
+            results.advance(self.dtype.itemsize - len(sums) * self._strides[1])
             results.settle()
             place.put(results.register)
 
@@ -146,7 +146,7 @@ class Columns(Sliding[WindowOp]):
         )
 
     def _row(
-        self, asm: Machine, row: Register, totals: Sequence[Register], inside: Sequence[range]
+        self, asm: Machine, row: Register, sums: Sequence[Register], inside: Sequence[range]
     ) -> None:
         columns, first = self.op.window.columns, self.first_column(inside)
         present = {
@@ -161,7 +161,7 @@ class Columns(Sliding[WindowOp]):
             taps = range(columns.taps)[start : start + self.taps_at_once]
             self.begin_taps(asm, len(taps))
             uses: dict[int, list[Use]] = {}
-            for pixel, total in enumerate(totals):
+            for pixel, total in enumerate(sums):
                 for tap in taps:
                     uses.setdefault(columns.positions(pixel)[tap], []).append((total, tap - start))
             for column in sorted(uses):
