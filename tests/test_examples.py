@@ -61,22 +61,15 @@ def obey(words):
     return run([program if "/" in program else need(program), *warnings, *given], ".")
 
 
-def test_keywords_are_spotted_in_wav_files(enter):
-    models = ("audio_preprocessor_int8.tflite", "micro_speech_quantized.tflite")
-    sounds = {f"{word}_1000ms.wav": word for word in ("yes", "no", "silence")}
-    files = {name: f"models/tflm/{name}" for name in models}
-    enter("keywords", files | {name: f"samples/kws/wav/{name}" for name in sounds})
-    assert f"```text\n{follow()}```" in Path("README.md").read_text()
-    for name, word in sounds.items():
-        assert obey(["./spot", name]) == f"1.0 s: {word}\n" * (word != "silence")
-
-    with wave.open("both.wav", "wb") as both:
+def test_firmware_names_the_words_in_a_wav_file(enter):
+    need(ARM_GCC), need("qemu-system-arm")
+    enter("keywords", {"kws.tflite": "models/mlperf/kws_dscnn_int8.tflite"})
+    with wave.open("sound.wav", "wb") as both:
         both.setparams((1, 2, 16000, 0, "NONE", ""))
-        for word in ("yes", "silence", "no"):
-            with wave.open(f"{word}_1000ms.wav") as part:
+        for word in ("yes", "no"):
+            with wave.open(str(corpus_path(f"samples/kws/wav/{word}_1000ms.wav"))) as part:
                 both.writeframes(part.readframes(16000))
-    assert obey(["./spot", "both.wav"]).split()[2::3] == ["yes", "no"]
-    assert "16-bit, mono" in run(["./spot", "labels.txt"], ".", 2)
+    assert "\nyes\nno\n" in f"\n{follow()}"
 
 
 def boxes_from_st_s_example():
