@@ -106,7 +106,7 @@ class Build:
         self._check(extras)
         files = export(replace(self._product, extras=extras)).files
         contents = {**files.sources, **files.others}
-        return save_build(Path(folder), self.report(), contents, None, files.editable)
+        return save_build(Path(folder), self.report(), contents, files.editable)
 
     def open(self, *, port: str | None = None, baud: int = DEFAULT_BAUD) -> Device:
         """Start the code: natively, on the target's emulator, or on the board at a serial port."""

@@ -77,6 +77,7 @@ class Product:
             "outputs": outputs,
             "regions": [region for region in program.regions if region.size],
             "board": layout and layout.board,
+            "copied": bool(layout and layout.find("weights to copy")),
             "weights_file": next(iter(layout.find("weights file")), None) if layout else None,
         }
         return _templates(package).get_template(f"{template}.jinja").render(context | more)

@@ -31,7 +31,6 @@ def save_build(
     folder: Path,
     report: Document,
     files: Mapping[str, str | bytes],
-    library: bytes | None,
     editable: Mapping[str, str] | None = None,
     recognises: Callable[[bytes], bool] = lambda _: False,
 ) -> list[Path]:
@@ -44,8 +43,6 @@ def save_build(
     """
     name = report["name"]
     contents = {file: c.encode() if isinstance(c, str) else c for file, c in files.items()}
-    if library is not None:
-        contents[f"lib{name}.a"] = library
     with reading(folder):
         earlier = _Earlier(folder, name, recognises)
         if "network" in earlier.others:
@@ -141,7 +138,7 @@ class _Earlier:
 
     def _is_shared(self, file: str) -> bool:
         """A vendor's header or our pipeline's source, which any model here may bring."""
-        if file.startswith(("ll_aton_", "nnkiln_")):
+        if file.startswith(("ll_aton_", "nnkiln_", "tensorflow/")):
             return True
         named = rf"({'|'.join(map(re.escape, (self._name, *self.others)))})[._]"
         return "/" not in file and file.endswith(".h") and not re.match(named, file)

@@ -106,6 +106,14 @@ def test_every_group_of_a_stream_computes_only_the_newest_steps():
     assert build.verify(count=2).failure is None
 
 
+def test_a_stream_with_an_early_output_can_still_be_cut():
+    b = Builder()
+    first = b.conv(b.input((1, 24, 1, 4)), 8, kernel=(3, 1), padding="valid")
+    last = b.conv(b.conv(first, 8, kernel=(3, 1), padding="valid"), 8, kernel=(3, 1))
+    build = nnkiln.compile(load_built(b, last, first), "portable", stream=4, groups=3)
+    assert [group["layers"] for group in build.report()["groups"]] == [[0], [1], [2]]
+
+
 def test_each_group_beside_the_npu_offloads_its_own_layers():
     pytest.importorskip("ethosu.vela")
     options = {"npu": "ethos-u55-128", "groups": "1=2,2=3", "group_targets": {3: "cortex-m4"}}

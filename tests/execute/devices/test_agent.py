@@ -227,3 +227,15 @@ def test_a_busy_or_missing_port_is_named(command, tmp_path):
 def test_without_pyserial_the_extra_is_named(command, monkeypatch):
     monkeypatch.setitem(sys.modules, "serial", None)
     assert "nnkiln[serial]" in command("verify", "COM5", status=2)
+
+
+@pytest.mark.sweep
+def test_layer_groups_run_and_are_timed_on_the_board(tmp_path):
+    need(ARM_GCC)
+    made = Case(tmp_path, seed=2)
+    build = made.compile(groups=2, memories={"arena": "64K"})
+    build.save(tmp_path, agent=True)
+    with running(build_firmware(tmp_path)) as name:
+        with build.open(port=name) as device:
+            made.check(device, 2)
+        assert all(layer.cycles for layer in build.profile(port=name).layers)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.compiler import generate
 from nnkiln.backend.stages.balance import balanced
-from nnkiln.backend.stages.division import count_layers, divide, parse_layer_map
+from nnkiln.backend.stages.division import count_layers, divide, in_layer_order, parse_layer_map
 from nnkiln.backend.stages.joining import join
 from nnkiln.backend.stages.sharing import generate_each
 from nnkiln.ir import Graph
@@ -46,5 +46,6 @@ def _cut(graph: Graph, target: Target, options: Options) -> tuple[list[Graph], S
     if options.stream:
         # Before the cut, so that every stage computes, and hands on, only the newest time steps.
         graph = compute_increments(canonicalize_for_any_device(graph))
+    graph = in_layer_order(graph)
     graphs = divide(graph, balanced(graph, count, targets) if layer_map is None else layer_map)
     return graphs, targets[: len(graphs)]

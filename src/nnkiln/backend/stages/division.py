@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import heapq
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from graphlib import TopologicalSorter
 
 from nnkiln.ir import Graph, Node, Tensor
 from nnkiln.support.errors import InputError
@@ -45,6 +48,22 @@ def layer_of(node: Node) -> int:
 
 def count_layers(graph: Graph) -> int:
     return max((layer_of(node) for node in graph.nodes), default=-1) + 1
+
+
+def in_layer_order(graph: Graph) -> Graph:
+    """Bring each layer's nodes together, as far as they allow. Rewrites add some much later."""
+    position = {node: index for index, node in enumerate(graph.nodes)}
+    sorter = TopologicalSorter(
+        {n: filter(None, map(graph.producers.get, n.inputs)) for n in graph.nodes}
+    )
+    sorter.prepare()
+    nodes, ready = [], list[tuple[int, int]]()
+    while sorter.is_active():
+        for node in sorter.get_ready():
+            heapq.heappush(ready, (layer_of(node), position[node]))
+        nodes.append(graph.nodes[heapq.heappop(ready)[1]])
+        sorter.done(nodes[-1])
+    return replace(graph, nodes=tuple(nodes))
 
 
 def divide(graph: Graph, layer_map: LayerMap) -> list[Graph]:

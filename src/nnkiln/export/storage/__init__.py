@@ -13,7 +13,6 @@ def write(product: Product) -> Files:
     parts = layout.parts if layout else []
     context = {
         "cache": layout.board.cache if layout and npu_of(product.program) else None,
-        "copied": any(part.label == "weights to copy" for part in parts),
         "arenas": [part for part in parts if part.label == "arena"],
         "moved": [part for part in parts if _needs_placing(part)],
     }

@@ -58,7 +58,7 @@ def make_artifacts(request: Request, tell: Callable[[str], object]) -> Artifacts
     report = document(name=request.prefix, model=request.model.name, target=request.core.name)
     # TI's compiler writes the same names, with this prefix in each file.
     prefix = request.prefix.encode()
-    save_build(folder, report, contents, None, recognises=lambda old: prefix in old)
+    save_build(folder, report, contents, recognises=lambda old: prefix in old)
     return Artifacts(tuple(folder / name for name in contents), program, tuple(warnings))
 
 
