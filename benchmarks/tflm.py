@@ -2,6 +2,7 @@
 
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from elftools.elf.elffile import ELFFile
@@ -38,12 +39,14 @@ def linked(build: nnkiln.Build) -> tuple[int, int]:
 
 def row(model: str) -> list[object]:
     (path,) = models_folder().glob(f"*/{model}.tflite")
-    build = nnkiln.compile(nnkiln.load(path), "cortex-m4", name="net", compat="tflm", cc=GCC)
+    compiled = partial(nnkiln.compile, nnkiln.load(path), "cortex-m4", name="net", compat="tflm")
+    build = compiled(cc=GCC)
     before, (flash, arena) = BASELINE[model], linked(build)
     instructions = [before["cortex-m4"]["instructions"], build.profile().instructions]
-    return [model, *instructions, before["tensors"], arena, before["cortex-m4"]["flash"], flash]
+    arenas = [before["tensors"], arena, linked(compiled(optimize="ram"))[1]]
+    return [model, *instructions, *arenas, before["cortex-m4"]["flash"], flash]
 
 
 if __name__ == "__main__":
-    heads = ["Instructions before", "After", "Arena before", "After", "Flash before", "After"]
-    print_table(["Model", *heads], map(row, BASELINE))
+    heads = ["Instructions before", "After", "Arena before", "After", "`--optimize ram`"]
+    print_table(["Model", *heads, "Flash before", "After"], map(row, BASELINE))
