@@ -6,6 +6,7 @@ from pathlib import Path
 
 import nnkiln
 from nnkiln.apps import demo
+from nnkiln.export.conflicts import conflict_table
 from nnkiln.formats.tflite.listing import operator_table
 from tests.execute.toolchains.installed import ARM_GCC, need
 
@@ -18,6 +19,10 @@ def page(name):
 
 def test_the_table_of_operators_is_current():
     assert operator_table() in page("operators.md"), "run scripts/list_operators.py"
+
+
+def test_the_table_of_conflicts_is_current():
+    assert conflict_table() in page("commands.md")
 
 
 def test_the_guide_s_example_builds_by_the_guide_s_command(tmp_path):
