@@ -48,7 +48,7 @@ def _cifar10(axes: tuple[int, ...]) -> Data:
     return Data(test.samples.transpose(axes), test.labels, calibration.samples.transpose(axes))
 
 
-def _photos(name: str, size: int, box: tuple[int, ...] | None = None) -> tuple[np.ndarray, list]:
+def photos(name: str, size: int, box: tuple[int, ...] | None = None) -> tuple[np.ndarray, list]:
     folder = models_folder().parent / "samples" / name
     truth = json.loads((folder / "truth.json").read_bytes())
     images = (Image.open(folder / "images" / file).convert("RGB").crop(box) for file in truth)
@@ -57,12 +57,12 @@ def _photos(name: str, size: int, box: tuple[int, ...] | None = None) -> tuple[n
 
 
 def _imagenet(size: int, mean=0.5, std=0.5, first: int = 0, axes=(0, 1, 2, 3)) -> Data:
-    pixels, labels = _photos("imagenet", size, (16, 16, 240, 240))
+    pixels, labels = photos("imagenet", size, (16, 16, 240, 240))
     return Data(np.float32((pixels - mean) / std).transpose(axes), np.add(labels, first))
 
 
 def _people() -> Data:
-    pixels, truth = _photos("coco", 96)
+    pixels, truth = photos("coco", 96)
     return Data(pixels, np.array([each["person"] for each in truth]))
 
 

@@ -24,7 +24,7 @@ _UNSTAMPED_PAGE = b"<p>nnkiln 0.1.0"
 """The footer of the only version that left no stamp."""
 
 
-def _page_path(path: Path | None) -> Path | None:
+def check_page_path(path: Path | None) -> Path | None:
     from nnkiln.support.stamps import check_replaceable
 
     if path and path.suffix.lower() not in (".html", ".htm"):
@@ -38,7 +38,7 @@ Html = Annotated[
     Path | None,
     typer.Option(
         metavar="FILE",
-        callback=_page_path,
+        callback=check_page_path,
         help="Also write a page with the graph, each layer's cost and a map of the arena.",
     ),
 ]

@@ -6,6 +6,7 @@ A batch holds an array for each input, with a leading axis for the samples.
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -18,6 +19,8 @@ Step = tuple[bool, Sample]
 
 _MOST_ELEMENTS = 2**21
 """In all the tensors of a batch."""
+_CACHED_ELEMENTS = 2**15
+"""A longer array is slower for each element, since it falls out of the cache."""
 
 
 def steps_of(samples: Samples) -> Iterator[Step]:
@@ -68,6 +71,19 @@ def evaluate(node: Node, values: Mapping[Tensor, Array], count: int) -> Sequence
     op, shape = node.op, node.outputs[0].shape
     if isinstance(op, ops.Reshape) and node.inputs[0].data is None:
         return [values[node.inputs[0]].reshape(count, *shape)]
+    largest = max(t.size for t in (*node.inputs, *node.outputs) if t.data is None)
+    if count > (most := max(_CACHED_ELEMENTS // largest, 1)):
+        computed = [tensor for tensor in node.inputs if tensor.data is None]
+        parts = [
+            evaluate(node, {t: values[t][n : n + most] for t in computed}, min(most, count - n))
+            for n in range(0, count, most)
+        ]
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+    if isinstance(op, ops.WeightedSum) and [t.data is None for t in node.inputs] == [1, 0, 0]:
+        (source, weights, bias), wide = node.inputs, (count * shape[0], *shape[1:])
+        merged = replace(node, outputs=(replace(node.output, shape=wide),))
+        operands = [values[source].reshape(-1, *source.shape[1:]), weights.data, bias.data]
+        return [op.evaluate(merged, list(map(np.asarray, operands)))[0].reshape(count, *shape)]
     if isinstance(op, ops.Pointwise | ops.Softmax):
         aligned = [
             values[t].reshape(count, *[1] * (len(shape) - len(t.shape)), *t.shape)
@@ -84,7 +100,9 @@ def evaluate(node: Node, values: Mapping[Tensor, Array], count: int) -> Sequence
 
 
 def as_stored(reals: Array, tensor: Tensor) -> Array:
-    stored = ops.quantize_values(reals, tensor) if tensor.quantization else reals
+    """The samples of a model that was quantized already are stored values, and stay so."""
+    real = tensor.quantization and reals.dtype.kind == "f"
+    stored = ops.quantize_values(reals, tensor) if real else reals
     return stored.reshape(-1, *tensor.shape)
 
 

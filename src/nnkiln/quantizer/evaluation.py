@@ -63,6 +63,11 @@ class Accuracy:
     before: float
     after: float
 
+    @classmethod
+    def of(cls, classes: Array, labels: Array) -> Accuracy:
+        """`classes` are as `predict_classes` gives them."""
+        return cls(*(classes == labels[:, None]).mean(0).tolist())
+
 
 class Comparison:
     """A few samples, and the float model's outputs for them. A large model gets fewer.
@@ -194,7 +199,7 @@ def _ratio(noise: float, signal: float) -> float:
 
 def check_labels(graph: Graph, labels: Array) -> None:
     scores = graph.outputs[0]
-    if scores.dtype.kind == "f" and labels.max() >= max(scores.size, 2):
+    if (is_real(scores) or scores.quantization) and labels.max() >= max(scores.size, 2):
         raise InputError(
             f"sample {labels.argmax()} has the label {labels.max()}, "
             f"but the first output has {scores.size} score(s)",
@@ -207,23 +212,33 @@ def check_labels(graph: Graph, labels: Array) -> None:
         )
 
 
-def measure_accuracy(real: Graph, written: Graph, samples: Samples, labels: Array) -> Accuracy:
-    before, after = BatchInterpreter(real), BatchInterpreter(written)
-    scores, classes = real.outputs[0], []
-    for step in batches(counted("Scoring sample", steps_of(samples), len(samples)), real):
+def is_classifier(graph: Graph) -> bool:
+    """Whether its first output is a list of scores, and not its input over again."""
+    scores = graph.outputs[0]
+    copies = any(tensor.size == scores.size for tensor in graph.inputs)
+    listed = max(scores.shape, default=1) == scores.size
+    return listed and (_is_bounded(graph) or (scores.size > 1 and not copies))
+
+
+def predict_classes(original: Graph, written: Graph, samples: Samples) -> Array:
+    """For each sample, the class that each of the two graphs gives."""
+    before, after = BatchInterpreter(original), BatchInterpreter(written)
+    threshold, classes = 0.5 * _is_bounded(original), []
+    for step in batches(counted("Scoring sample", steps_of(samples), len(samples)), original):
         theirs = before.run(step)[0]
         # The parts of a split output come first, in order.
         ours = np.hstack([each.reshape(len(theirs), -1) for each in after.run(step)])
-        pairs = zip(theirs, ours[:, : scores.size].astype(scores.dtype), strict=True)
-        classes += [[_predicted(each, real) for each in pair] for pair in pairs]
-    return Accuracy(*(np.array(classes) == labels[:, None]).mean(0).tolist())
+        pairs = zip(theirs, ours[:, : theirs[0].size].astype(theirs.dtype), strict=True)
+        classes += [[_predicted(each, threshold) for each in pair] for pair in pairs]
+    return np.array(classes)
 
 
-def _predicted(scores: Array, graph: Graph) -> int:
+def _is_bounded(graph: Graph) -> bool:
+    return any(node.op.traits.bounded for node in graph.nodes[-3:])
+
+
+def _predicted(scores: Array, threshold: float) -> int:
     """A lone number is a class, or else the probability or the logit of class 1."""
     if scores.size > 1:
         return int(scores.argmax())
-    if scores.dtype.kind != "f":
-        return int(scores.item())
-    logistic = any(node.op.traits.bounded for node in graph.nodes[-3:])
-    return int(scores.item() > 0.5 * logistic)
+    return int(scores.item() > threshold if scores.dtype.kind == "f" else scores.item())

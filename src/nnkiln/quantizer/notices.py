@@ -10,8 +10,10 @@ from nnkiln.formats.reading import layer_label
 from nnkiln.ir import Graph, Node, Tensor
 from nnkiln.ir.layers import source_layers
 from nnkiln.quantizer.calibration import Statistics
+from nnkiln.quantizer.evaluation import OutputError
 from nnkiln.quantizer.outputs import Mixture
 from nnkiln.quantizer.precision import Part, Plan, Precision, is_real, only_moves
+from nnkiln.quantizer.raising import LARGE_ERROR
 from nnkiln.quantizer.settings import Settings
 from nnkiln.support.names import quoted
 
@@ -90,3 +92,17 @@ def mixture_notice(mixture: Mixture, settings: Settings) -> str:
         f"of up to {mixture.small:.3g} beside others of up to {mixture.large:.3g}; for a scale "
         f"that suits each, {advice}"
     )
+
+
+def verdict(source: str, graph: Graph, errors: Sequence[OutputError], limit: float) -> str:
+    error, name = max((e.error, t.name) for e, t in zip(errors, graph.outputs, strict=True))
+    return (
+        f"{source}: output {quoted(name)} would be {100 * error:.3g}% wrong, "
+        f"and --max-error is {100 * limit:.3g}%"
+    )
+
+
+def error_warnings(graph: Graph, errors: Sequence[OutputError]) -> Iterator[str]:
+    for tensor, each in zip(graph.outputs, errors, strict=True):
+        if each.error > LARGE_ERROR:
+            yield f"output {quoted(tensor.name)} is {each.error:.0%} wrong"

@@ -74,7 +74,7 @@ class Planner:
             node: Precision.named(kept[index])
             for node in graph.nodes
             for index in node.layers
-            if index in kept
+            if kept.get(index) in ("float", "int16", "int8")
         }
         self._integer = self._integer_nodes(usual, floats)
         self._refused: set[tuple[Node, Precision]] = set()

@@ -19,10 +19,17 @@ from nnkiln.quantizer.settings import Settings
 from nnkiln.support.errors import InputError
 
 
+def is_quantized(graph: Graph) -> bool:
+    return any(tensor.quantization for tensor in (*graph.sources, *graph.producers))
+
+
 def prepare(graph: Graph, settings: Settings) -> Graph:
     computed = [*graph.sources, *(tensor for node in graph.nodes for tensor in node.outputs)]
-    if any(tensor.quantization for tensor in computed):
-        raise InputError("it is quantized already", "Compile it as it is, or give the float model.")
+    if is_quantized(graph):
+        raise InputError(
+            "it is quantized already",
+            "Compile it as it is, or give --flash-budget and --target to make it smaller.",
+        )
     if not any(tensor.dtype.kind == "f" for tensor in computed):
         raise InputError("it computes nothing in floats", "Compile it as it is.")
     graph = replace(graph, nodes=tuple(map(_with_real_weights, graph.nodes)))

@@ -14,7 +14,9 @@ from nnkiln.support.names import quoted
 Keep = str | Iterable[str] | Mapping[int | str, str]
 """Text such as "0,1=float,5-9=int16", several of those, or a mapping from layers to precisions."""
 
-_PRECISIONS = ("float", "int16", "int8")
+WIDTHS = {f"int{bits}": bits for bits in (8, 6, 5, 4, 3, 2)}
+"""The choices that fix the bits of a layer's weights."""
+_PRECISIONS = ("float", "int16", *WIDTHS)
 _FORM = "Give LAYERS=float or LAYERS=int16, such as 0,1=float, 5-9=int16 or 'decoder*=float'."
 
 
@@ -27,6 +29,7 @@ def parse_keep(keep: Keep | None) -> tuple[tuple[str, str], ...]:
             raise InputError(f"cannot read --keep {text!r}", _FORM)
         for layers, given in re.findall(r"([^=]+)=([^=,]+),?", text):
             precision = given.strip().lower().replace("float32", "float")
+            precision = re.sub(r"^(\d)[ -]?(bits?)?$", r"int\1", precision)
             if precision not in _PRECISIONS:
                 raise InputError(
                     f"layers cannot be kept in {given!r}",

@@ -47,7 +47,7 @@ class WeightQuantizer:
         quantization = Quantization(tuple(scales.tolist()), (0,) * len(scales), axis)
         if (key := (kind, quantization)) not in self._made:
             steps, moments = rows / scales[:, None], self._moments.get(weights)
-            steps = np.rint(steps) if moments is None else moments.compensated(steps, most)
+            steps = np.rint(steps) if moments is None else moments.compensated(steps, -most, most)
             data = np.clip(steps, -most, most).astype(np.int8).reshape(channels.shape)
             self._made[key] = (FourBitTensor if narrow else Tensor)(
                 weights.name, weights.shape, data.dtype, quantization, np.moveaxis(data, 0, axis)

@@ -38,7 +38,7 @@ def write_model(converter: Converter, planner: Planner, choices: Choices) -> Wri
         conversion = converter.convert(plan)
         graph = _retyped(conversion, converter)
         try:
-            content, written = _round_trip(graph)
+            content, written = round_trip(graph)
         except InexpressibleError:
             integer = [n for n, each in plan.nodes.items() if each is not Precision.FLOAT]
             refused = [node for node in integer if not _loads(conversion.nodes[node])]
@@ -57,7 +57,7 @@ def _retyped(conversion: Conversion, converter: Converter) -> Graph:
     return retype_whole_numbers(conversion.graph, magnitudes)
 
 
-def _round_trip(graph: Graph) -> tuple[bytes, Graph]:
+def round_trip(graph: Graph) -> tuple[bytes, Graph]:
     """Our reader goes first: it refuses the scales on which LiteRT would abort."""
     try:
         content = tflite.write(graph)
@@ -76,7 +76,7 @@ def _round_trip(graph: Graph) -> tuple[bytes, Graph]:
 def _loads(node: Node) -> bool:
     inputs = tuple(dict.fromkeys(tensor for tensor in node.inputs if tensor.data is None))
     try:
-        _round_trip(retype_whole_numbers(Graph(inputs, node.outputs, (node,)), {}))
+        round_trip(retype_whole_numbers(Graph(inputs, node.outputs, (node,)), {}))
     except InexpressibleError:
         return False
     return True
