@@ -214,8 +214,9 @@ def test_a_failed_command_names_the_sample_and_leaves_earlier_files_whole(comman
     samples = SAMPLES.copy()
     samples[7, 0, 1, 2, 3] = np.nan
     np.save("x.npy", samples)
-    (tmp_path / "q.tflite").write_bytes(b"earlier")
+    earlier = tflite.write(GRAPH)
+    (tmp_path / "q.tflite").write_bytes(earlier)
     for name, message in (("q", "sample 7 of x.npy has a NaN"), ("float", "would replace")):
         status, _, errors = command("--data", "x.npy", "-o", f"{name}.tflite")
         assert (status, message in errors) == (2, True)
-    assert (tmp_path / "q.tflite").read_bytes() == b"earlier"
+    assert (tmp_path / "q.tflite").read_bytes() == earlier

@@ -75,7 +75,7 @@ def float_warnings(graph: Graph, plan: Plan, front_end: Set[Node]) -> Iterator[s
         for node in graph.nodes
         if plan.nodes[node] is Precision.FLOAT and any(map(is_real, node.inputs))
     ]
-    if numbers := [node.layers[-1] for node in left if node in front_end]:
+    if numbers := [index for node in left if node in front_end for index in node.layers]:
         yield f"the front end, in layers {min(numbers)} to {max(numbers)}, stays in floats"
     left = [node for node in left if node not in front_end]
     computing = [node for node in left if not only_moves(node)]
