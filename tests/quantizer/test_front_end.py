@@ -9,7 +9,7 @@ from nnkiln.formats import tflite
 from nnkiln.quantizer.front_end import find_front_end
 from tests.quantizer.models import draw, error, onnx_model, run
 from tests.support.corpus import corpus_path
-from tests.support.oracles import tflite_micro
+from tests.support.oracles import litert_reference, tflite_micro
 
 TIMES, BINS = np.arange(64), np.arange(33)
 WINDOW = 0.5 - 0.5 * np.cos(2 * np.pi * TIMES / 64)
@@ -51,7 +51,9 @@ def test_quantizing_starts_at_the_first_trained_layer(name, tmp_path):
     assert (report["raised"], report["inputs"][0]["type"]) == ([], "float32")
     assert report["warnings"][0].startswith("the front end, in layers 0 to")
     assert len(integer_layers(result.content)) == 2
-    assert error(*run(result.content, samples, tflite_micro), oracle(samples[:, None])) < 0.05
+    assert ("TFLite Micro lacks RFFT2D" in report["warnings"][-1]) == (name == "stft")
+    runtime = litert_reference if name == "stft" else tflite_micro
+    assert error(*run(result.content, samples, runtime), oracle(samples[:, None])) < 0.05
 
 
 @pytest.mark.parametrize("name", ["resnet8_cifar10_f32", "ad01_f32"])

@@ -108,10 +108,10 @@ def quantize(
     )
     classes = None if labels is None else read_labels(labels, samples)
     flash = _Flash.of(model, target, board, flash_budget)
-    sizer = flash and flash.size
+    sizer = flash.size if flash else None
     quantizer = Quantizer(model.graph, str(model.path), samples, classes, settings, sizer)
     outcome = quantizer.outcome(str(flash))
-    return Quantized(model, outcome, quantizer, flash and flash.document(outcome))
+    return Quantized(model, outcome, quantizer, flash.document(outcome) if flash else None)
 
 
 @dataclass(frozen=True)
@@ -152,7 +152,7 @@ class _Flash:
             layout = lay_out(self.board, program)
             banks = {part.bank for part in (*layout.find("code"), *layout.find("weights"))}
             excesses += [layout.used(bank, arena=False) - bank.room for bank in banks]
-        layers, seen = Counter[int](), set()
+        layers, seen = Counter[int](), set[object]()
         for task in program.tasks:
             own = {key: size for key, size in task.footprint.constants.items() if key not in seen}
             seen.update(own)

@@ -173,7 +173,8 @@ class Quantizer:
             held = self._judge(each.graph)
             error = held.error if held else max(e.error for e in self._errors(each.graph))
             accuracy = held.accuracy.after if held and held.accuracy else None
-            point = TradeOff(each.size.flash_bytes, bits, error, held and held.agreement, accuracy)
+            agreement = held.agreement if held else None
+            point = TradeOff(each.size.flash_bytes, bits, error, agreement, accuracy)
             found.setdefault(point.flash_bytes, point)
         return tuple(found[size] for size in sorted(found, reverse=True))
 

@@ -6,7 +6,16 @@ from nnkiln.ir import Node, Tensor, ops
 
 _COMPARISONS = {"EQUAL", "NOT_EQUAL", "GREATER", "GREATER_EQUAL", "LESS", "LESS_EQUAL"}
 _ANY_TYPE = {"BROADCAST_TO", "RESHAPE"}
-_ABSENT = {"GELU", "POW", "REDUCE_ANY", "REDUCE_PROD", "RELU_N1_TO_1", "SIGN", "TILE"}
+_ABSENT = {
+    "COMPLEX_ABS",
+    "GELU",
+    "POW",
+    "REDUCE_ANY",
+    "REDUCE_PROD",
+    "RELU_N1_TO_1",
+    "SIGN",
+    "TILE",
+}
 _INT64 = {"CONCATENATION", "MAXIMUM", "MINIMUM", "PACK", *_COMPARISONS}
 _UNSCALED = {
     "bool": {
@@ -56,6 +65,8 @@ def most_axes(node: Node) -> int:
 def lacking(node: Node) -> str | None:
     """Name what TFLite Micro lacks to run the node, if anything. Quantized types are trusted."""
     name, source, result = node.op.name, values_of(node)[0], node.outputs[0]
+    if node.op.traits.spectral:
+        return "RFFT2D"
     if name in _ABSENT:
         return name
     if name == "CAST":
