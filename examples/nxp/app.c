@@ -12,7 +12,7 @@ int main(void)
     static net_context net;
     net_class best;
 
-    /* A file stands in for the camera. */
+    /* A file stands in for the camera. With an NPU, net_init_static also sets the cache hooks. */
     FILE *camera = fopen("frame.rgb", "rb");
     if (!camera || net_init_static(&net) != NET_OK) {
         puts("cannot open frame.rgb, or cannot start the model");

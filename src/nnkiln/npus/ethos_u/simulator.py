@@ -39,8 +39,7 @@ class Simulator:
     def __init__(self, payload: bytes) -> None:
         self.hardware, words = read_payload(payload)
         self._operations = [decode(command) for command in read_commands(words, self.hardware)]
-        if sum(map(_effort, self._operations)) > _MOST_EFFORT:
-            raise StreamError("is too much work to simulate")
+        self._checked_sizes: dict[int, int] = {}
         self._decoded: dict[bytes, Array] = {}
         self._arranged: dict[object, Array] = {}
 
@@ -48,7 +47,10 @@ class Simulator:
         """Work in `regions`, arrays of bytes of which the first holds the constants."""
         shram = np.zeros(self.hardware.shram_bytes, np.uint8)
         memory = dict(enumerate(regions)) | {SHRAM: shram}
-        self._check(memory)
+        sizes = {region: values.size for region, values in memory.items()}
+        if sizes != self._checked_sizes:
+            self._check(memory)
+            self._checked_sizes = sizes
         if not self._decoded:
             self._decoded = weights.decompress(self._weight_streams(memory))
         state = _State(memory)
@@ -67,6 +69,8 @@ class Simulator:
         return {source.reach for source in sources if source.region == CONSTANTS}
 
     def _check(self, memory: Regions) -> None:
+        if sum(map(_effort, self._operations)) > _MOST_EFFORT:
+            raise StreamError("is too much work to simulate")
         for operation in self._operations:
             for span, written in accesses(operation):
                 if written and span.region == CONSTANTS:
