@@ -62,6 +62,16 @@ def test_an_error_that_the_output_hides_is_found():
     assert list(left_behind(b.tflite())) == ["SQUARED_DIFFERENCE"]
 
 
+@pytest.mark.parametrize("npu", quick([U55, "ethos-u85-128"], U55))
+def test_a_products_multiplier_that_vela_rounds_to_float32_is_replaced(npu):
+    b = Builder()
+    x = b.input((1, 256, 256, 1), scale=0.08491643518209457, zero_point=-4)
+    y = b.input((1, 256, 256, 1), scale=0.003921511583030224, zero_point=-128)
+    b.mul(x, y, scale=0.04476885125041008, zero_point=-122)
+    every_pair = np.mgrid[-128:128, -128:128].astype(np.int8).reshape(2, 1, 256, 256, 1)
+    assert not left_behind(b.tflite(), npu, inputs=[tuple(every_pair)])
+
+
 def test_a_change_of_sign_that_vela_clamps_wrongly_stays_on_the_cpu():
     b = Builder(seed=3)
     x = b.input((1, 4, 4, 3), dtype="uint8", zero_point=0)

@@ -69,9 +69,13 @@ class CheckedVela:
 
     def __init__(self, vela: Vela, known: Findings) -> None:
         self._vela, self._known = vela, known
+        self._offered: list[Node] = []
 
     def refuses(self, node: Node) -> Refusal | None:
-        return self._vela.refuses(node)
+        refusal = self._vela.refuses(node)
+        if refusal is None:
+            self._offered.append(node)
+        return refusal
 
     def convert(self, subgraph: Graph) -> Conversion:
         try:
@@ -80,8 +84,10 @@ class CheckedVela:
         except _Fault:
             pass
         announce("Checking the NPU's job in the simulator")
-        alone, runs = self._known.alone, affordable(subgraph.nodes)
-        fresh = [node for node in subgraph.nodes if node not in alone]
+        # Every subgraph's layers are tried now, since each start of Vela takes time.
+        alone = self._known.alone
+        fresh = [node for node in self._offered if node not in alone]
+        runs = affordable(fresh)
         alone |= dict.fromkeys(fresh) | dict(self._wrong_alone([*probes_of(fresh, runs)], runs))
         if refusals := {node: why for node in subgraph.nodes if (why := alone[node])}:
             return Conversion((), refusals)

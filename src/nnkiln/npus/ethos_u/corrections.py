@@ -1,22 +1,24 @@
 """Put TFLite Micro's own constants in a job, where Vela rounds them otherwise.
 
-The commands stay as they are. Each correction is checked with the rest of the job.
+The operations stay as they are. Each correction is checked with the rest of the job.
 """
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 import numpy as np
 
 from nnkiln.ir import Array, Node
-from nnkiln.ir.ops import Softmax, WeightedSum
+from nnkiln.ir.ops import Mul, Softmax, WeightedSum
 from nnkiln.ir.ops.requantization import split_scale
 from nnkiln.ir.ops.softmax import int16_tables
 from nnkiln.npus.ethos_u.job import EthosU
 from nnkiln.npus.ethos_u.simulator import simulator_for
 
+_SET_OUTPUT_SCALE = 0x4024
 _NEAR = 2
 """Two roundings of one interpolated table differ by no more."""
 
@@ -36,7 +38,23 @@ def corrected(job: EthosU, layers: Sequence[Node], tables: Mapping[bytes, bytes]
         constants[start : start + len(table)] = exact
     for wrong, right in dict(_multipliers(layers)).items():
         constants = constants.replace(wrong, right)
-    return replace(job, constants=bytes(constants))
+    return replace(job, constants=bytes(constants), payload=_with_exact_products(job, layers))
+
+
+def _with_exact_products(job: EthosU, layers: Sequence[Node]) -> bytes:
+    """Vela works a MUL's multiplier out in float32, and sets it with a command of two words."""
+    exact = {}
+    for node in layers:
+        if isinstance(node.op, Mul) and node.op.requantization:
+            left, right, result = (np.float32(t.scale) for t in (*node.inputs, node.output))
+            multiplier, shift = split_scale(float(left * right / result))
+            if (shift,) == node.op.requantization.shifts:
+                exact[31 - shift, multiplier] = node.op.requantization.multipliers[0]
+    words = np.frombuffer(job.payload, "<u4").tolist()
+    for position, (command, value) in enumerate(pairwise(words), 1):
+        if command & 0xFFFF == _SET_OUTPUT_SCALE:
+            words[position] = exact.get((command >> 16 & 63, value), value)
+    return np.array(words, "<u4").tobytes()
 
 
 def _nearby(stored: bytes, tables: Iterable[Array]) -> bytes:

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 from nnkiln.backend.kernels.nests.loops import operand_names
 from nnkiln.backend.kernels.offload import CACHE_LINE, OffloadedKernel
-from nnkiln.backend.kernels.syntax import linear, when, wrapped
+from nnkiln.backend.kernels.syntax import indented, linear, when, wrapped
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering.core import Step
 from nnkiln.npus.driver_calls import blob, checked, driver_function
@@ -41,7 +41,7 @@ class NeutronKernel(OffloadedKernel[Neutron]):
         if self.op.meaning.kernels is not None:
             fits = driver_function(unit, __package__, "neutron_fits", 12)
             lines += when(f"!{fits}({CONTEXT_BYTES})", ["return -1;"])
-        return [*lines, "{ const int status = (int)neutronInit(); if (status) return status; }"]
+        return [*lines, "{", *indented(checked("(int)neutronInit")), "}"]
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         job, names, count = self.op.meaning, operand_names(self.step), len(self.step.inputs)
