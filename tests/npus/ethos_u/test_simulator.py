@@ -9,7 +9,7 @@ from nnkiln.backend.partition import offload
 from nnkiln.execute.stimuli import random_samples
 from nnkiln.ir import ops
 from nnkiln.ir.ops.functions import Call
-from nnkiln.ir.ops.reduction_formulas import FOLDS
+from nnkiln.ir.ops.reduction_formulas import REDUCTIONS
 from nnkiln.npus.ethos_u.simulator import Simulator
 from nnkiln.npus.ethos_u.stream import StreamError
 from nnkiln.support.options import Options
@@ -163,7 +163,7 @@ def u85_layers():
     rows = fixed(fed([3, 0, 8, 3], "int32"))
     pairs = fixed(fed([[3, 0, 1], [8, 3, 2]], "int32"))
     index = tensor((1, 9, 10), "int32")
-    arg_max = FOLDS["ARG_MAX"](Call((x,), index), 18)
+    arg_max = REDUCTIONS["ARG_MAX"](Call((x,), index), 18)
     outputs = (
         b.matmul(x, b.input((1, 9, 18, 7))),
         b.node(ops.AlongAxes("ARG_MAX", arg_max, (3,)), (x,), index),
