@@ -13,8 +13,6 @@ from nnkiln.backend.kernels.assembly.routine import Routine
 Register = str
 Operand = Register | int
 
-PREAMBLE = ""
-
 
 class Assembler(ABC):
     """Any other attribute is a mnemonic: `asm.smlad(a, b, c, d)` writes that instruction."""

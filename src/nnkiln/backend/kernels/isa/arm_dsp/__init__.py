@@ -1,6 +1,5 @@
 """Kernels in Thumb-2 assembly for cores with Arm's DSP extension: Cortex-M4, M7 and M33."""
 
-from nnkiln.backend.kernels.assembly import assembler
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.isa.arm_dsp.convolution import Convolution
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise import ImageTiles, SignalTiles
@@ -45,9 +44,7 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Svdf,
 )
 
-PREAMBLE = f"""\
+PREAMBLE = """\
 #if !defined(__GNUC__) || !defined(__ARM_FEATURE_DSP) || !defined(__thumb2__) || defined(__ARMEB__)
 #error "This needs GCC or Clang and a little-endian Arm core with DSP. Otherwise use --iso-c."
-#endif
-
-{assembler.PREAMBLE}"""
+#endif"""
