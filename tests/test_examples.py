@@ -66,10 +66,10 @@ def test_firmware_names_the_words_in_a_wav_file(enter):
     enter("keywords", {"kws.tflite": "models/mlperf/kws_dscnn_int8.tflite"})
     with wave.open("sound.wav", "wb") as both:
         both.setparams((1, 2, 16000, 0, "NONE", ""))
-        for word in ("yes", "no"):
+        for word in ("yes", "silence"):
             with wave.open(str(corpus_path(f"samples/kws/wav/{word}_1000ms.wav"))) as part:
                 both.writeframes(part.readframes(16000))
-    assert "\nyes\nno\n" in f"\n{follow()}"
+    assert "\nyes\nsilence\n" in f"\n{follow()}"
 
 
 def boxes_from_st_s_example():
