@@ -16,8 +16,11 @@ BUILDS = [(f"cortex-{core}", cc) for core in ("m4", "m33", "m7") for cc in (None
 """Each core with the DSP extension, under each compiler."""
 
 
-def assert_variants_agree(builder, outputs, target, cc=None, **options):
-    """Each of `outputs` is a layer's only result. Give the names of the kernels that ran."""
+def assert_variants_agree(builder, outputs, target, cc=None, band=None, **options):
+    """Each of `outputs` is a layer's only result. Give the names of the kernels that ran.
+
+    `band` limits the rows that a kernel takes at a time.
+    """
     runnable(target, cc)
     offered, turns = {}, {}
 
@@ -28,7 +31,10 @@ def assert_variants_agree(builder, outputs, target, cc=None, **options):
 
     def its_turn(step, *arguments):
         found = kernels.candidates(step, *arguments)
-        return [found[turns.get(step.node.name, 0) % len(found)]]
+        choice = found[turns.get(step.node.name, 0) % len(found)]
+        if band:
+            choice.kernel.most_rows = min(choice.kernel.most_rows or band, band)
+        return [choice]
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(planner, "candidates", first_only)

@@ -91,10 +91,10 @@ def convolve(
 
 def _trimmed(axis: Axis, length: int, outputs: int) -> tuple[Axis, slice]:
     """Drop the taps at either end that only ever read padding, as on an image smaller than them."""
-    before = -axis.positions(outputs - 1).start
-    first = min(max(before, 0) // axis.dilation, axis.taps - 1)
-    beyond = min(axis.span - axis.before - length, axis.after)
-    dropped = min(max(beyond, 0) // axis.dilation, axis.taps - first - 1)
+    leading = sum(position < 0 for position in axis.positions(outputs - 1))
+    trailing = sum(position >= length for position in axis.positions(0))
+    first = min(leading, axis.before // axis.dilation, axis.taps - 1)
+    dropped = min(trailing, axis.after // axis.dilation, axis.taps - first - 1)
     trimmed = replace(
         axis,
         taps=axis.taps - first - dropped,

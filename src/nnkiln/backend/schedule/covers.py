@@ -34,9 +34,9 @@ class Covers:
     def __init__(self, offers: Sequence[Sequence[Sequence[Task]]], lifetimes: Lifetimes) -> None:
         """`offers` has each step's variants, each with its bands, lowest first."""
         self._offers, self._lifetimes = offers, lifetimes
-        self.fast = [[_fast_band(bands) for bands in step] for step in offers]
+        self.fast = [[_fast_band(bands, _FAST_SLACK) for bands in step] for step in offers]
         self._alone = cache(lambda index, task: alone(index, task, lifetimes))
-        lower = [[_lowest_band(bands, _LOWER_SLACK) for bands in step] for step in offers]
+        lower = [[_fast_band(bands, _LOWER_SLACK) for bands in step] for step in offers]
         self._unfused = [
             [self._alone(index, task) for task in dict.fromkeys((*tasks, *lower[index]))]
             for index, tasks in enumerate(self.fast)
@@ -130,8 +130,8 @@ def _descend(
         yield cover
 
 
-def _fast_band(tasks: Sequence[Task]) -> Task:
-    return tasks[-1] if tasks[-1].kernel.tallest_is_best else _lowest_band(tasks, _FAST_SLACK)
+def _fast_band(tasks: Sequence[Task], share: float) -> Task:
+    return tasks[-1] if tasks[-1].kernel.tallest_is_best else _lowest_band(tasks, share)
 
 
 def _lowest_band(tasks: Sequence[Task], share: float, cycles: float = 0) -> Task:

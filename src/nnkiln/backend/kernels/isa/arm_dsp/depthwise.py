@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import product
 
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb
@@ -13,6 +14,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.depthwise_3x3 import is_3x3
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise_constants import constants_of
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise_tile import MOST_TAPS, Tile
 from nnkiln.backend.kernels.isa.arm_dsp.elements import element_of
+from nnkiln.backend.kernels.isa.arm_dsp.four_channels import LANES
 from nnkiln.backend.kernels.nests.loops import TileRun, tile_runs, write_taps_inside
 from nnkiln.backend.kernels.nests.sliding import MOST_EDGES, Sliding, even_sizes, first_position
 from nnkiln.backend.kernels.syntax import linear, when
@@ -28,10 +30,9 @@ _WORTH_CENTRING = 0.9
 
 
 def _share_inside(axis: Axis, length: int) -> float:
-    runs = tile_runs(axis, length, [1] * axis.output_length(length))
-    return (
-        sum(run.count * len(run.inside[0]) for run in runs) / axis.output_length(length) / axis.taps
-    )
+    outputs = axis.output_length(length)
+    runs = tile_runs(axis, length, [1] * outputs)
+    return sum(run.count * len(run.inside[0]) for run in runs) / (outputs * axis.taps)
 
 
 class _Tiled(Kernel[core.Depthwise]):
@@ -54,11 +55,12 @@ class _Tiled(Kernel[core.Depthwise]):
         assert isinstance(step.op, core.Depthwise)
         window, (_, height, width, _) = step.op.window, step.inputs[0].shape
         inside = _share_inside(window.rows, height) * _share_inside(window.columns, width)
-        free = not step.op.padding
-        for centred in [True] if free else [False, True][: 1 + (inside < _WORTH_CENTRING)]:
-            for packed in (False, True):
-                yield partial(cls, step, target, False, packed, centred)
-        yield partial(cls, step, target, True, True, centred)
+        # Inputs whose zero point is 0 are centred already.
+        centrings = [False] * bool(step.op.padding)
+        centrings += [True] * (not centrings or inside < _WORTH_CENTRING)
+        for centred, packed in product(centrings, (False, True)):
+            yield partial(cls, step, target, False, packed, centred)
+        yield partial(cls, step, target, True, True, centrings[-1])
 
     def check(self) -> None:
         """Decline, if another kernel suits the window."""
@@ -80,16 +82,13 @@ class ImageTiles(_Tiled, Sliding[core.Depthwise]):
         self.assemble(runs, lambda run: self._routine(run.inside))
 
     def check(self) -> None:
-        if is_3x3(self.op) or self.op.window.columns.taps == self.step.output.shape[2] == 1:
+        _, _, width, channels = self.step.output.shape
+        if is_3x3(self.op) or (self.op.window.columns.taps == width == 1 and channels >= LANES):
             raise Declined("other kernels suit its window")
 
     def _routine(self, inside: Sequence[range]) -> Routine:
-        tile, rows, kind, nbytes = (
-            self.tile,
-            self.op.window.rows,
-            self.element.c_type,
-            self.element.nbytes,
-        )
+        tile, rows = self.tile, self.op.window.rows
+        kind, nbytes = self.element.c_type, self.element.nbytes
         parameters = f"const {kind} *const *window", "int32_t offset", f"{kind} *output"
         asm = Thumb(*parameters, "const void *weights", *["uint32_t rows"] * self._skips)
         source = asm.alias("source", "offset")
@@ -146,25 +145,20 @@ class ImageTiles(_Tiled, Sliding[core.Depthwise]):
             fetch("offset", "offset")
             fetch(place := asm.alias("place", "window"), "output")
             asm.add(place, "offset")
-            tile.requantize(asm, registers)
+            tile.store(asm, registers, place, self.step.output.strides[2] * nbytes)
             fetch(value, "last_offset")
-            for x, result in enumerate(registers.sums):
-                asm.access(
-                    self.element.store, result, place, x * self.step.output.strides[2] * nbytes
-                )
-            asm.offset("weights", tile.stream[0].nbytes)
             asm.offset("offset", nbytes)
             save("weights", "weights")
             save("offset", "offset")
             asm.cmp("offset", value)
             asm.bne(next_channel)
-        return asm.finish(
-            "depthwise_pixels",
+        summary = (
             f"{len(inside)} pixels of a {rows.taps}x{tile.axis.taps} depthwise convolution over "
             f"{len(tile.stream)} channels."
-            + " `rows` is 256 times the first row inside the image, plus their count."
-            * self._skips,
         )
+        if self._skips:
+            summary += " `rows` is 256 times the first row inside the image, plus their count."
+        return asm.finish("depthwise_pixels", summary)
 
     def argument(self, unit: Unit, inside: range) -> list[str]:
         weights, rows = unit.constant("weights", self.tile.stream), self.op.window.rows
@@ -221,13 +215,8 @@ class SignalTiles(_Tiled):
             tile.start(asm, registers.sums)
             apart = self.step.inputs[0].strides[1] * nbytes
             tile.line(asm, registers, inside, apart, first_position(tile.axis, inside))
-            tile.requantize(asm, registers)
+            tile.store(asm, registers, "output", self.step.output.strides[1] * nbytes)
             asm.access("ldr", last, "sp", end)
-            for x, result in enumerate(registers.sums):
-                asm.access(
-                    self.element.store, result, "output", x * self.step.output.strides[1] * nbytes
-                )
-            asm.offset("weights", tile.stream[0].nbytes)
             asm.offset("source", nbytes)
             asm.offset("output", nbytes)
             asm.cmp("output", last)
@@ -249,12 +238,10 @@ class SignalTiles(_Tiled):
         weights = unit.constant("weights", self.tile.stream)
 
         def call(run: TileRun) -> list[str]:
-            first = first_position(axis, run.inside) if any(run.inside) else None
-            start = (
-                "input"
-                if first is None
-                else linear("input", ("row", axis.stride * pitch), first * pitch)
-            )
+            start = "input"
+            if any(run.inside):
+                first = first_position(axis, run.inside)
+                start = linear(start, ("row", axis.stride * pitch), first * pitch)
             return [f"{self._routine(run).add_to(unit)}({start}, output, {weights});"]
 
         lines = call(last)

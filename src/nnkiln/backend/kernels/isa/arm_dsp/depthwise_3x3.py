@@ -87,7 +87,7 @@ class Depthwise3x3(Kernel[core.Depthwise]):
 
     @cached_property
     def stream(self) -> Array:
-        """For each channel, its constants and its weights."""
+        """For each channel, its weights and then its constants."""
         op, constants = self.op, self.constants
         words = constants.words(self.packed), 4
         if not self.packed:
@@ -99,15 +99,12 @@ class Depthwise3x3(Kernel[core.Depthwise]):
         return records(not self.small_code, *fields)
 
     def _load(self, asm: Thumb) -> None:
-        names = self.constants.names
+        packed = ["upper1", "lower01", "lower2", "bias", "scale"]
         if not self.small_code:
-            words = ["upper1", "lower01", "lower2", *names[:2]]
-            asm.load_words("stream", words if self.packed else [*WEIGHTS, *names])
+            asm.load_words("stream", packed if self.packed else [*WEIGHTS, *self.constants.names])
             return
-        for name in ("upper1", "lower01", "lower2", *names[:2]):
-            asm.stream(
-                *(("ldrh", name, "stream", 2) if name == "lower2" else ("ldr", name, "stream", 4))
-            )
+        for name, nbytes in zip(packed, (4, 4, 2, 4, 4), strict=True):
+            asm.stream("ldr" if nbytes == 4 else "ldrh", name, "stream", nbytes)
 
     def _unpack(self, asm: Thumb) -> None:
         octet, centring = asm.alias("octet", "stream"), asm.alias("centring", "end")
@@ -201,10 +198,8 @@ class OneRow(Depthwise3x3):
         return self.routine.cost
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        arguments = (
-            f"window[0], window[1], window[2], output, {unit.constant('weights', self.stream)}"
-        )
-        return [f"{self.routine.add_to(unit)}({arguments});"]
+        weights, symbol = unit.constant("weights", self.stream), self.routine.add_to(unit)
+        return [f"{symbol}(window[0], window[1], window[2], output, {weights});"]
 
 
 class Band(Depthwise3x3):
@@ -308,8 +303,7 @@ class Band(Depthwise3x3):
         edges += [(f"row == {self.step.rows - rows}", 2)] * self.below
         first = linear("input", ("row", axis.stride * pitch), -self.above * pitch)
         count = str(4 * rows) + "".join(f" - ({when} ? {4 - bit} : 0)" for when, bit in edges)
-        return [
-            f"const uint32_t rows = {count};",
-            f"{self.routine.add_to(unit)}({f'row == 0 ? input : {first}' if self.above else first},"
-            f" output, {unit.constant('weights', self.stream)}, rows);",
-        ]
+        if self.above:
+            first = f"row == 0 ? input : {first}"
+        weights, symbol = unit.constant("weights", self.stream), self.routine.add_to(unit)
+        return [f"const uint32_t rows = {count};", f"{symbol}({first}, output, {weights}, rows);"]

@@ -230,8 +230,8 @@ class Tile:
         for each in waiting:
             asm.emit(*each)
 
-    def requantize(self, asm: Thumb, registers: Registers) -> None:
-        """`weights` points at the channel's constants again. This leaves the weights' registers."""
+    def store(self, asm: Thumb, registers: Registers, output: Register, apart: int) -> None:
+        """Requantize the sums, and move `weights` from this channel's constants to the next's."""
         constants, sums = self.constants, registers.sums
         spare = [*registers.values, *registers.taps]
         for name, index in (("scale", 0), ("octet", 1), ("addend", 1), ("divisor", 2), ("bias", 2)):
@@ -252,6 +252,9 @@ class Tile:
         for stage in constants.stages:
             for each in sums:
                 constants.emit(asm, stage, each, each, *STAGE_CONSTANTS[stage])
+        for x, each in enumerate(sums):
+            asm.access(element_of(self.op.dtype).store, each, output, x * apart)
+        asm.offset("weights", self.stream[0].nbytes)
 
 
 @dataclass(frozen=True)
