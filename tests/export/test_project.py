@@ -262,6 +262,7 @@ def test_a_project_starts_the_ethos_u_and_links_the_driver_that_it_is_given(tmp_
     assert "cannot emulate this NPU" in run(["cmake", "--build", "build", "-t", "run"], out, 2)
 
 
+@SWEEP
 def test_a_project_links_a_vendor_s_library(tmp_path):
     b = Builder()
     b.dense(b.input((1, 8)), 4, per_channel=False)

@@ -85,6 +85,15 @@ def test_channels_last_cancels_an_onnx_model_s_transposition(tmp_path, channels)
     assert nnkiln.compile(model, "portable", input_layout="nchw").model.graph is model.graph
 
 
+def test_an_image_that_no_convolution_reads_is_known_by_its_shape():
+    b = Builder()
+    b.dense(b.reshape(b.input((1, 6, 5, 3)), (1, 90)), 4)
+    build = nnkiln.compile(load_built(b), "portable", input_layout="nchw")
+    (image,) = b.random_inputs()
+    (actual,) = Interpreter(build.model.graph).run([image.transpose(0, 3, 1, 2)])
+    np.testing.assert_array_equal(actual, tflite_micro(b.tflite(), [image])[0])
+
+
 def test_st_s_spellings_give_a_tflite_model_planar_bytes_and_float_results(tmp_path):
     b, result = wrapped("int8")
     (stored,) = b.random_inputs()

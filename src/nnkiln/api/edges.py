@@ -37,7 +37,7 @@ def float_edge_notices(program: Program) -> Iterator[str]:
         assert plan
         for index, view in enumerate(plan.graph.inputs if role == "input" else plan.graph.outputs):
             integers = stored(stage.graph, index) if view.dtype.kind == "f" else None
-            if not integers or view.buffer.external:
+            if not integers or integers.dtype.itemsize > 2 or view.buffer.external:
                 continue
             elsewhere = [
                 size

@@ -12,6 +12,7 @@ from nnkiln.support.errors import InputError
 from nnkiln.support.names import quoted
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_MOST_COLOURS = 4
 _WINDOWED = (ops.Conv2D, ops.DepthwiseConv2D, ops.Pool2D)
 
 
@@ -31,7 +32,7 @@ def lay_out_inputs(graph: Graph, channels_last: bool) -> Graph:
 
 
 def _has_channels_last(graph: Graph, source: Tensor) -> bool:
-    """The first convolution or pool shows which axis holds the channels."""
+    """The first convolution or pool shows where the channels are, or else an image's shape."""
     axes: dict[Tensor, Shape] = {source: (0, 1, 2, 3)}
     for node in graph.nodes:
         read = next((tensor for tensor in node.inputs if tensor in axes), None)
@@ -41,6 +42,9 @@ def _has_channels_last(graph: Graph, source: Tensor) -> bool:
         if read and order:
             moved = tuple(axes[read][axis] for axis in order)
             axes |= {tensor: moved for tensor in node.outputs if len(tensor.shape) == 4}
+    first, last = (source.shape[axis] <= _MOST_COLOURS for axis in (1, 3))
+    if first != last and source.shape[2] > _MOST_COLOURS:
+        return last
     raise InputError(
         f"cannot tell which axis of the input {quoted(source.name)} holds its channels",
         "No convolution or pool reads it as an image.",

@@ -15,7 +15,7 @@ from nnkiln.support.errors import InputError
 from nnkiln.support.names import quoted
 
 _MOVES = (Reshape, Transpose)
-_QUANTIZE_IT = "`nnkiln quantize` makes a float model an integer one."
+_ADVICE = "Use `nnkiln quantize`, or leave the float layers out with --cut-inputs or --cut-outputs."
 
 
 def retype_inputs(graph: Graph, dtype: DType) -> Graph:
@@ -70,7 +70,7 @@ def _retype_input(graph: Graph, index: int, dtype: DType) -> Graph:
         raise InputError(
             f"the input {quoted(source.name)} cannot be {dtype.name}",
             f"{cause or 'It is not quantized in one way only'}, so no integers stand for it.",
-            _QUANTIZE_IT,
+            _ADVICE,
         )
     given = _converted(source, dtype, "input")
     converting = all(isinstance(node.op, Quantize | Dequantize) for node in readers)
@@ -94,7 +94,7 @@ def _retype_output(graph: Graph, index: int, dtype: DType) -> Graph:
         raise InputError(
             f"the output {quoted(result.name)} cannot be {dtype.name}",
             f"{cause} in floats, so no integers stand for it.",
-            _QUANTIZE_IT,
+            _ADVICE,
         )
     wanted = _converted(result, dtype, "output")
     if writer and isinstance(writer.op, Quantize) and dtype.kind != "f":

@@ -5,6 +5,7 @@ import pytest
 
 import nnkiln
 from tests.backend.stages.test_stages import chain
+from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.support.builder import Builder
 from tests.support.compiled import assert_compiled_agrees, load_built
 from tests.support.oracles import tflite_micro
@@ -76,6 +77,7 @@ def test_every_call_of_the_interface_reaches_the_right_group(tmp_path):
     assert [path.name for path in tmp_path.glob("*.bin")] == ["model_weights.bin"]
 
 
+@pytest.mark.sweep
 def test_an_early_group_leaves_room_for_the_later_ones():
     b = Builder()
     x = b.input((1, 24, 24, 2))
@@ -114,6 +116,7 @@ def test_a_stream_with_an_early_output_can_still_be_cut():
     assert [group["layers"] for group in build.report()["groups"]] == [[0], [1], [2]]
 
 
+@pytest.mark.sweep
 def test_each_group_beside_the_npu_offloads_its_own_layers():
     pytest.importorskip("ethosu.vela")
     options = {"npu": "ethos-u55-128", "groups": "1=2,2=3", "group_targets": {3: "cortex-m4"}}
@@ -123,9 +126,16 @@ def test_each_group_beside_the_npu_offloads_its_own_layers():
     assert [group["layers"] for group in report["npu"]["groups"]] == [[0], [1]]
 
 
-def test_the_stated_sizes_cover_what_joining_links():
-    build = nnkiln.compile(load_built(chain(4, 8, 8, 8)), "cortex-m4", groups=3, user_inputs=True)
+@pytest.mark.sweep
+@pytest.mark.parametrize(
+    ("target", "cc", "level"),
+    [("cortex-m4", None, "-O2"), ("cortex-m4", ARM_GCC, "-O2"), ("cortex-m0", ARM_GCC, "-Os")],
+)
+def test_the_stated_sizes_cover_what_joining_links(target, cc, level):
+    options = {"groups": 3, "user_inputs": True, "cc": cc and need(cc), "cflags": level}
+    build = nnkiln.compile(load_built(chain(4, 4, 4, 4)), target, **options)
     measured, program = build.profile(), build.program
+    print(measured.flash_bytes, program.flash_bytes)
     assert measured.flash_bytes <= program.flash_bytes
     assert measured.stack_bytes <= program.stack_bytes
     assert measured.context_bytes == program.context_bytes

@@ -105,6 +105,7 @@ def test_a_failure_shows_its_cause_and_leaves_earlier_output(tvmc, how, status, 
     assert {path: path.read_bytes() for path in Path("out").iterdir()} == earlier
 
 
+@pytest.mark.sweep
 def test_a_tvmc_that_is_nnkiln_is_passed_over(tvmc, tmp_path, monkeypatch):
     source = "import sys\nfrom nnkiln.cli import main\nmain(['tvmc', *sys.argv[1:]])"
     theirs, ours = os.environ["PATH"], str(program(tmp_path / "alias", source))

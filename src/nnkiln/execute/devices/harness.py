@@ -65,10 +65,11 @@ class Harness:
         name, files, first_step = self.program.name, dict(self.program.files), 0
         for stage in self.program.stages if self.traced else ():
             declaration, call = self.trace_call()
-            call = call.replace("(step)", f"({first_step} + (step))")
             files[f"{stage.name}.c"] = (
                 f"#include <stdint.h>\n{declaration}\n"
-                f"#define {stage.name.upper()}_TRACE(step, row, stored, bytes) {call}\n"
+                f"#define NNKILN_TRACE(step, row, stored, bytes) {call}\n"
+                f"#define {stage.name.upper()}_TRACE(step, row, stored, bytes)"
+                f" NNKILN_TRACE({first_step} + (step), row, stored, bytes)\n"
                 "#line 1\n" + files[f"{stage.name}.c"]
             )
             first_step += len(stage.steps)

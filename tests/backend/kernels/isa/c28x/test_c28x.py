@@ -108,6 +108,7 @@ def test_what_the_core_cannot_hold_or_do_is_refused():
         nnkiln.compile(load_built(small()), "c28x", weights_file=True)
 
 
+@pytest.mark.sweep
 def test_layer_groups_run_and_pass_their_self_test_in_a_project(tmp_path):
     model = small_model()
     build = assert_compiled_agrees(*model, target="c28x", groups=2, user_inputs=True)
