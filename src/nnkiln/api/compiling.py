@@ -14,19 +14,22 @@ from nnkiln import export
 from nnkiln.api.build import Build
 from nnkiln.api.edges import change_edges, float_edge_notices
 from nnkiln.api.model import Model
+from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.stages import generate_program
 from nnkiln.execute.toolchains import find_toolchain
 from nnkiln.export.conflicts import Case, check_conflicts
 from nnkiln.export.fitting import choose_target, fit
+from nnkiln.export.remedies import Misfit
 from nnkiln.export.tvmc import make_artifacts
 from nnkiln.export.tvmc.request import read_request
+from nnkiln.ir import Graph
 from nnkiln.passes.streaming import over_window
 from nnkiln.support.declarations import from_keywords
-from nnkiln.support.errors import CheckError, InputError
+from nnkiln.support.errors import CheckError, FitError, InputError
 from nnkiln.support.names import suggest_name
 from nnkiln.support.options import Options
 from nnkiln.support.progress import announce
-from nnkiln.targets.boards import find_board
+from nnkiln.targets.boards import Board, find_board
 from nnkiln.targets.npus import find_npu
 
 
@@ -58,12 +61,26 @@ def compile(model: Model, target: str | None = None, **keywords: Any) -> Build:
     check_conflicts(Case(model.graph, core, options))
     toolchain = find_toolchain(core, options.cc, options.float_abi, options.cflags)
     announce(f"Compiling {model.path.name} for {core.name}")
-    try:
+
+    def graph_for(options: Options) -> Graph:
         graph = change_edges(model.graph, options)
-        if options.stream is not None:
-            graph = over_window(graph, options.stream)
+        return graph if options.stream is None else over_window(graph, options.stream)
+
+    def attempt(options: Options, board: Board | None = board) -> Program:
+        return fit(
+            partial(generate_program, graph_for(options), core), export.prepare(options), board
+        )[1]
+
+    try:
+        graph = graph_for(options)
         generate = partial(generate_program, graph, core)
         options, program, layout = fit(generate, export.prepare(options), board)
+    except FitError as error:
+        least = replace(
+            options, optimize=error.memory, ram_budget=None, flash_budget=None, memories=()
+        )
+        remedies = Misfit(model.path.name, error, options, attempt(least, None), attempt).remedies()
+        raise CheckError(f"{model.path}: {error.summary}", *error.details, *remedies) from error
     except (InputError, CheckError) as error:
         raise type(error)(f"{model.path}: {error.summary}", *error.details) from error
     if notices := tuple(float_edge_notices(program)):

@@ -16,6 +16,7 @@ from nnkiln.support.progress import listening
 
 if TYPE_CHECKING:
     import nnkiln
+    from nnkiln.apps.samples import Sample
     from nnkiln.report.documents import Document
 
 Json = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
@@ -69,12 +70,16 @@ def check_page_options(html: Path | None, time_stamps: Path | None) -> None:
 
 
 def save_page(
-    path: Path, build: nnkiln.Build, report: Document, time_stamps: Path | None = None
+    path: Path,
+    build: nnkiln.Build,
+    report: Document,
+    time_stamps: Path | None = None,
+    sample: Sample = (),
 ) -> None:
     from nnkiln.report.page import model_page
     from nnkiln.support.stamps import save_stamped
 
-    page = model_page(report, build.model.graph, build.program, time_stamps)
+    page = model_page(report, build.model.graph, build.program, time_stamps, sample)
     save_stamped(path, page.encode())
 
 

@@ -66,7 +66,7 @@ def profile(
             if trade_offs:
                 report["trade_offs"] = [asdict(plan) for plan in build.trade_offs()]
             if html:
-                save_page(html, build, report, time_stamps)
+                save_page(html, build, report, time_stamps, sample)
         return report
 
     check_page_options(html, time_stamps)

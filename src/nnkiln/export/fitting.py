@@ -10,16 +10,14 @@ from functools import partial
 from nnkiln.backend.codegen.program import Program
 from nnkiln.export.layout import Layout, lay_out, npu_of, usable
 from nnkiln.export.pools import fit_with_pools
-from nnkiln.support.errors import CheckError, InputError
+from nnkiln.support.errors import CheckError, FitError, InputError
 from nnkiln.support.options import Memory, Options
 from nnkiln.support.sizes import format_size
 from nnkiln.targets import Target, all_targets, find_target
 from nnkiln.targets.boards import Bank, Board, all_boards, carries
 from nnkiln.targets.npus import Npu, find_npu
 
-_LAST_RESORT = "Part of the model may fit: see --cut-outputs."
 _ATTEMPTS = 4
-_MOST_SUGGESTED = 3
 _CORTEX_M = ("armv6m", "armv7m", "arm-dsp", "helium")
 """Kernel sets. Each core runs the code of those before its own."""
 
@@ -139,7 +137,7 @@ def _limits(memories: Sequence[Memory], banks: Sequence[Bank], board: Board) -> 
 
 def _short_of_ram(
     smallest: Program, options: Options, board: Board, most: dict[Bank, int]
-) -> CheckError:
+) -> FitError:
     layout = lay_out(board, smallest)
     free = {
         bank: max(0, min(limit, bank.room - layout.used(bank, arena=False)))
@@ -148,53 +146,35 @@ def _short_of_ram(
     arena, roomiest = smallest.arena_bytes, max(free, key=lambda bank: free[bank])
     listed = ", ".join(f"{format_size(size)} in {bank.name}" for bank, size in free.items())
     short = max(arena - free[roomiest], 1)
-    advice = list(_advice(smallest, options, roomiest, short, board))
-    if not options.user_inputs and short <= sum(each.nbytes for each in smallest.inputs):
-        advice.append("--user-inputs would take the inputs out of the arena, to a memory of yours.")
-    return CheckError(
+    return FitError(
         f"the model does not fit {board.name}: {roomiest.name} is {format_size(short)} too small",
         f"The smallest plan needs an arena of {format_size(arena)}, and there is {listed}."
         + " A buffer cannot span two memories." * (len(free) > 1),
-        *(advice or [_LAST_RESORT]),
+        *_advice(options, roomiest, short),
+        short=short,
     )
 
 
-def overflow(layout: Layout, program: Program, options: Options, linked_by: str = "") -> CheckError:
+def overflow(layout: Layout, program: Program, options: Options, linked_by: str = "") -> FitError:
     basis = f"was linked by {linked_by}" if linked_by else "is at most that, at -O2 or -Os"
     board, bank = layout.board, layout.overflowing[0]
     parts, short = [part for part in layout.parts if part.bank == bank], -layout.free(bank)
     sizes = {part.label: part.size for part in parts}
-    advice = list(_advice(program, options, bank, short, board))
-    if options.optimize != "flash" and short < sizes.get("code", 0) // 2:
-        advice.append("Try --optimize flash, which shares code between layers.")
-    if "arena" in sizes:
-        advice.append("Try --optimize ram.")
-    if sizes.keys() & {"weights", "weights file"}:
-        advice.append("With external flash, add it to the board file, and use --weights-file.")
-    return CheckError(
+    return FitError(
         f"the model does not fit {board.name}: {bank.name} is {format_size(short)} too small",
         f"It has {format_size(bank.room)} for "
         + " and ".join(f"{format_size(part.size)} of {part.label}" for part in parts)
         + "."
         + f" The code {basis}." * ("code" in sizes),
-        *(advice or [_LAST_RESORT]),
+        *_advice(options, bank, short),
+        memory="ram" if "arena" in sizes else "flash",
+        short=short,
     )
 
 
-def _advice(
-    program: Program, options: Options, bank: Bank, short: int, board: Board
-) -> Iterator[str]:
-    if options.memories:
+def _advice(options: Options, bank: Bank, short: int) -> Iterator[str]:
+    """What would change nothing of the model. `remedies.py` has the rest."""
+    if options.memories and bank.kind == "ram":
         yield "Give --memory more, or leave it out."
     if short <= bank.reserved:
         yield f"It would fit if the board file's memory.{bank.name}.reserved were that much less."
-    tasks = program.tasks
-    floats = sum(task.step.macs for task in tasks if task.step.output.dtype.kind == "f")
-    if 2 * floats > sum(task.step.macs for task in tasks):
-        yield "`nnkiln quantize` would make its weights and activations about a quarter the size."
-    others = (each for each in all_boards() if each.target == board.target and each != board)
-    npu = npu_of(program)
-    others = (each for each in others if npu is None or carries(each, npu))
-    fitting = [each.name for each in others if not lay_out(each, program).overflowing]
-    if fitting:
-        yield f"It would fit with --board {' or '.join(fitting[:_MOST_SUGGESTED])}."

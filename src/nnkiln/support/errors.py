@@ -1,5 +1,7 @@
 """The errors that users see: where, why and what to do next."""
 
+from typing import Literal
+
 
 class NnkilnError(Exception):
     """A one-line summary, and lines of detail that name the cause and the remedy."""
@@ -19,3 +21,13 @@ class InputError(NnkilnError):
 
 class CheckError(NnkilnError):
     """A check failed: a mismatch, a fault, a budget not met. The command line exits with 1."""
+
+
+class FitError(CheckError):
+    """A model misses a budget or a board, by `short` bytes of `memory`."""
+
+    def __init__(
+        self, summary: str, *details: str, memory: Literal["ram", "flash"] = "ram", short: int = 1
+    ) -> None:
+        super().__init__(summary, *details)
+        self.memory, self.short = memory, short

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.planner import Planner
 from nnkiln.backend.schedule.variants import Selection
-from nnkiln.support.errors import CheckError
+from nnkiln.support.errors import FitError
 from nnkiln.support.names import quoted
 from nnkiln.support.options import Options
 from nnkiln.support.sizes import format_size
@@ -45,17 +45,16 @@ def choose_plan(
     return plan
 
 
-def _short_of_flash(
-    smallest: Plan, needed: int, budget: int, usual: Plan, target: str
-) -> CheckError:
+def _short_of_flash(smallest: Plan, needed: int, budget: int, usual: Plan, target: str) -> FitError:
     parts = (task.footprint.constants.items() for task in smallest.tasks)
     constants = sum({key: size for part in parts for key, size in part}.values())
-    return CheckError(
+    return FitError(
         f"the model does not fit in {format_size(budget)} of flash on {target}",
         f"The smallest plan needs {format_size(needed)}, of which {format_size(constants)} is"
         " weights and tables.",
         f"Try --flash-budget {needed}, which costs {_slowdown(smallest, usual)}.",
-        "--weights-file moves the weights to external flash.",
+        memory="flash",
+        short=needed - budget,
     )
 
 
@@ -81,17 +80,19 @@ def _fit_ram(planner: Planner, selection: Selection, options: Options, target: s
     needed = smallest.ram_bytes
     if budget is not None and needed > budget:
         price = _slowdown(smallest, planner.usual(selection))
-        raise CheckError(
+        raise FitError(
             f"the model does not fit in {format_size(budget)} of RAM on {target}",
             f"The smallest plan needs {format_size(needed)}; {_culprits(smallest)}.",
             f"Try --ram-budget {needed}, which costs {price}.",
+            short=needed - budget,
         )
     given = " and ".join(f"{m.name} ({format_size(m.capacity)})" for m in options.memories)
     arena = sum(region.size for region in smallest.regions)
-    raise CheckError(
+    raise FitError(
         f"the model does not fit in {given} on {target}",
         f"The smallest plan needs an arena of {format_size(arena)}; {_culprits(smallest)}.",
         f"A buffer cannot span two memories. Try --memory {options.memories[-1].name}={arena}.",
+        short=max(arena - max(each.capacity for each in options.memories), 1),
     )
 
 
