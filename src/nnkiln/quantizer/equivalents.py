@@ -13,6 +13,7 @@ import numpy as np
 from nnkiln.formats.network import Network, Value, apply, clip, concatenate, convolve
 from nnkiln.formats.network import reduce as reduce_axes
 from nnkiln.ir import Graph, Node, Shape, Tensor, ops
+from nnkiln.ir.ops.functions import ROUNDINGS
 from nnkiln.quantizer.axes import with_fewer_axes
 from nnkiln.quantizer.recurrent import UNROLLERS
 from nnkiln.quantizer.settings import Settings
@@ -64,6 +65,9 @@ def _equivalent(node: Node, values: Sequence[Value], settings: Settings) -> Sequ
         return UNROLLERS[type(op)](op, *values)
     if fewer := with_fewer_axes(node, values):
         return [fewer]
+    if op.name in ROUNDINGS.values():
+        # TFLite has no such layer, and quantizing rounds more coarsely.
+        return values
     match op:
         case ops.Concatenation() if len(values) > _MOST_PARTS:
             starts = range(0, len(values), _MOST_PARTS)

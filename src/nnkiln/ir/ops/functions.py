@@ -14,6 +14,7 @@ import numpy as np
 from nnkiln.ir.ops import scaled_functions as scaled
 from nnkiln.ir.ops.elementwise import Elementwise
 from nnkiln.ir.ops.formula import (
+    FLOAT32,
     Term,
     apply,
     clamp,
@@ -21,8 +22,10 @@ from nnkiln.ir.ops.formula import (
     evaluate,
     every_value,
     extremes,
+    magnitude,
     maximum,
     minimum,
+    operand,
     select,
     table_formula,
     wrapping,
@@ -211,3 +214,28 @@ def cast(source: Term, dtype: np.dtype[Any]) -> Elementwise:
         outside = select(source <= low, constant(low, dtype), 0)
         term = select(source >= high + 1, high, select(source > low, term, outside))
     return Elementwise("CAST", term)
+
+
+NARROW_FLOATS = {"float16": (11, -14, 15), "bfloat16": (8, -126, 127)}
+"""The bits of each one's significand, and its least and greatest exponent."""
+ROUNDINGS = {kind: f"ROUND_TO_{kind.upper()}" for kind in NARROW_FLOATS}
+
+
+def round_to_float(kind: str) -> Elementwise:
+    """Round a float32 to the nearest value of a narrower float, with ties to even.
+
+    Veltkamp's splitting drops the low bits. Each of its products is exact, so a compiler that
+    fuses one with a sum changes nothing.
+    """
+    bits, least, greatest = NARROW_FLOATS[kind]
+    x = operand(0, FLOAT32)
+    size = magnitude(x).named("size")
+    # The splitting would overflow near the top of float32's own range.
+    shrink = select(size > 2.0**64, constant(2.0**-32, FLOAT32), 1).named("shrink")
+    part = (x * shrink).named("part")
+    spread = (part * 2.0 ** (24 - bits) + part).named("spread")
+    normal = (spread - (spread - part)) / shrink
+    subnormal = apply("round", x * 2.0**-least * 2.0 ** (bits - 1)) * 2.0 ** (1 - bits) * 2.0**least
+    finite = select(size < 2.0**least, subnormal, normal)
+    limit = (2 - 2.0**-bits) * 2.0**greatest
+    return Elementwise(ROUNDINGS[kind], select(size >= limit, x * math.inf, finite))

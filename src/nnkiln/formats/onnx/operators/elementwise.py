@@ -9,9 +9,10 @@ from functools import partial, reduce
 import numpy as np
 
 from nnkiln.formats.network import Value, apply, clip, decompositions, where
-from nnkiln.formats.onnx.container import computing_type
+from nnkiln.formats.onnx.container import computing_type, type_name
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.reading import UnsupportedError
+from nnkiln.ir.ops import functions
 from nnkiln.ir.ops.formula import extremes
 
 _ROWS = {
@@ -76,6 +77,12 @@ def _decomposed(function: Callable[[Value], Value], layer: Layer) -> Value:
 
 def _across(name: str, layer: Layer) -> Value:
     return reduce(partial(apply, name), layer.inputs)
+
+
+def read_cast(layer: Layer) -> Value:
+    """A narrow float is rounded to its own precision, and then held in a float32."""
+    x, kind = layer.x.astype(computing_type(layer["to"])), type_name(layer["to"])
+    return x.moved(functions.round_to_float(kind)) if kind in functions.ROUNDINGS else x
 
 
 def read_clip(layer: Layer) -> Value:
@@ -168,7 +175,7 @@ def read_gelu(layer: Layer) -> Value:
 IMPORTERS: dict[str, Importer] = {
     **{name: partial(_row, row) for name, row in _ROWS.items()},
     **{name: partial(_decomposed, function) for name, function in _DECOMPOSITIONS.items()},
-    "Cast": lambda layer: layer.x.astype(computing_type(layer["to"])),
+    "Cast": read_cast,
     "CastLike": lambda layer: layer.x.astype(layer.input(1).dtype),
     "Celu": lambda layer: apply("ELU", layer.x / layer["alpha"]) * layer["alpha"],
     "Clip": read_clip,
