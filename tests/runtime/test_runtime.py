@@ -119,6 +119,12 @@ def test_layer_outputs_are_kept_on_request(net, tmp_path):
     pipeline.write_layer_outputs_to_file(tmp_path / "dump_")
     assert (tmp_path / "dump_0_7x9.bin").read_bytes() == wanted.tobytes()
     assert (tmp_path / "dump_3_1x1.bin").read_bytes() == net.expected[-1].tobytes()
+    pipeline.write_layer_outputs_to_file(tmp_path / "dump_")
+    for name, prefix, cause in (("dump_3", "dump_", "been changed"), ("ti_3", "ti_", "did not")):
+        (tmp_path / f"{name}_1x1.bin").write_bytes(b"the user's")
+        with pytest.raises(nnkiln.InputError, match=cause):
+            pipeline.write_layer_outputs_to_file(tmp_path / prefix)
+        assert (tmp_path / f"{name}_1x1.bin").read_bytes() == b"the user's"
 
 
 def test_your_own_arrays_may_be_the_buffers(net):

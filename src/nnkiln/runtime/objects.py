@@ -17,7 +17,7 @@ from nnkiln.runtime import time_stamps
 from nnkiln.runtime.cores import Job, Worker
 from nnkiln.runtime.engines import Frame, frame_bytes
 from nnkiln.support.errors import InputError
-from nnkiln.support.saving import replace_files
+from nnkiln.support.stamps import save_listed
 
 
 class ArgInfo(bytearray):
@@ -158,12 +158,15 @@ class Processor:
     def write_layer_outputs_to_file(
         self, filename_prefix: str | os.PathLike[str] = "trace_dump_"
     ) -> None:
-        """Write each layer's bytes to PREFIX<layer>_<width>x<height>.bin."""
+        """Write each layer's bytes to PREFIX<layer>_<width>x<height>.bin.
+
+        PREFIXsha256.txt lists them, so that a later call replaces these files and no others.
+        """
         start, files = Path(f"{os.fspath(filename_prefix)}_"), {}
         for layer, array in self.get_outputs_from_all_layers().items():
             height, width = array.shape[1:3] if array.ndim == 4 else (1, 1)
             files[f"{start.name[:-1]}{layer}_{width}x{height}.bin"] = array.tobytes()
-        replace_files(start.parent, files)
+        save_listed(start.parent, files, f"{start.name[:-1]}sha256.txt")
 
     def _check_idle(self) -> None:
         if self._busy:
