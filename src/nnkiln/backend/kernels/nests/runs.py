@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Hashable
 from typing import ClassVar
+from weakref import WeakValueDictionary
 
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.contract import Declined, Kernel, Op, streaming_overlap_offset
@@ -17,6 +19,9 @@ from nnkiln.targets import Target
 
 Loops = tuple[Level, ...]
 """Those that a kernel runs itself, outermost first. The last is along a run."""
+
+_SHARED: WeakValueDictionary[Hashable, Routine] = WeakValueDictionary()
+"""A routine keeps its schedule and its price, so equal layers work those out once."""
 
 
 class Runs(Kernel[Op]):
@@ -76,6 +81,8 @@ class AssembledRuns(Runs[Op]):
     """A routine takes the operands' pointers, then the constants if there are any."""
 
     constants: Array | None = None
+    routine_key: Hashable = None
+    """All that a routine takes from its operator, if `prepare` says. Equal keys share one."""
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
@@ -98,7 +105,12 @@ class AssembledRuns(Runs[Op]):
 
     def _routine(self, loops: Loops) -> Routine:
         if loops not in self._routines:
-            self._routines[loops] = self.routine(loops)
+            operands = tuple(view.dtype for view in self.views), self.strides
+            build = self.target.name, self.target.timing, self.small_code
+            key = type(self), self.routine_key, build, operands, loops
+            self._routines[loops] = _SHARED.get(key) or self.routine(loops)
+            if self.routine_key:
+                _SHARED[key] = self._routines[loops]
         return self._routines[loops]
 
     def run_cost(self, loops: Loops) -> Cost:

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import product
 
 import numpy as np
 
 from nnkiln.backend.kernels.requantizers.staircase import real_scales
 from nnkiln.backend.lowering import core
+from nnkiln.ir.ops.elementwise import AddArithmetic
 
 _HEADROOM = 2**31 - 2**27
 
@@ -27,7 +29,12 @@ def fit_linear_sum(op: core.Add) -> LinearSum | None:
 
     The sum fits in 32 bits even with 255 more or less added to the result.
     """
-    requantization = op.arithmetic.requantization
+    return _fit(op.zero_points, op.arithmetic)
+
+
+@lru_cache(1024)
+def _fit(zero_points: tuple[int, int], arithmetic: AddArithmetic) -> LinearSum | None:
+    op, requantization = core.Add(zero_points, arithmetic), arithmetic.requantization
     tables = [op.operand_table(index) for index in (0, 1)]
     expected = requantization.apply(tables[0][:, None] + tables[1])
     (scale,) = real_scales(requantization)

@@ -121,12 +121,13 @@ class Add(Run[core.Add]):
 
     def prepare(self) -> None:
         self._linear = fit_linear_sum(self.op)
+        requantization = self.op.arithmetic.requantization
         if self._linear:
+            self.routine_key = self._linear.shift, requantization.minimum, requantization.maximum
             self.constants = np.array([*self._linear.factors, self._linear.addend], np.int32)
             self.loaded_ahead = (INT8, INT8)
             return
         self._terms = terms = tabled_sum(self.op)
-        requantization = self.op.arithmetic.requantization
         self._requantizer = fitted = choose_requantizer(self.isa.fit, requantization, *terms.reach)
         words = [*fitted.constants, terms.factor, terms.table + fitted.offsets]
         self.constants = np.hstack(words).astype(np.int32)
