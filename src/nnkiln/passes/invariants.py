@@ -11,12 +11,14 @@ from nnkiln.ir import Graph
 Pass = Callable[[Graph], Graph]
 
 
-def run_passes(graph: Graph, passes: Iterable[Pass]) -> Graph:
+def run_passes(graph: Graph, passes: Iterable[Pass], same_edges: bool = True) -> Graph:
+    """Unless `same_edges`, the passes may change the shapes and types of inputs and outputs."""
     for rewrite in passes:
         # A file's constants may be infinite or NaN. Each pass then leaves their layers alone.
         with np.errstate(all="ignore"):
             before, graph = graph, rewrite(graph)
-        if _parts(graph) != _parts(before) and (fault := _broken_invariant(before, graph)):
+        model = before if same_edges else graph
+        if _parts(graph) != _parts(before) and (fault := _broken_invariant(model, graph)):
             raise AssertionError(f"{rewrite.__name__} {fault}")
     return graph
 

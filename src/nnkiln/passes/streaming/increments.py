@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkiln.ir import Array, Graph, Node, Operator, Shape, State, Tensor, ops
 from nnkiln.ir.ops.streaming import Shift, Slide
+from nnkiln.passes.invariants import run_passes
 from nnkiln.passes.streaming.demand import Demand
 from nnkiln.passes.streaming.timeline import Motion
 
@@ -25,7 +26,14 @@ def compute_increments(graph: Graph) -> Graph:
     """
     if not any(isinstance(node.op, Shift) for node in graph.nodes):
         return graph
-    graph = replace(graph, nodes=tuple(part for node in graph.nodes for part in _unsplit(node)))
+    return run_passes(graph, (_slice_splits, _keep_newest_steps))
+
+
+def _slice_splits(graph: Graph) -> Graph:
+    return replace(graph, nodes=tuple(part for node in graph.nodes for part in _unsplit(node)))
+
+
+def _keep_newest_steps(graph: Graph) -> Graph:
     return _Rewriter(graph).graph
 
 

@@ -11,6 +11,7 @@ from nnkiln.ir.ops.fourier import Spectrum
 from nnkiln.ir.ops.streaming import Shift
 from nnkiln.passes import canonicalize
 from nnkiln.passes.dead_layers import drop_dead_layers
+from nnkiln.passes.invariants import run_passes
 from nnkiln.passes.streaming.timeline import WINDOWED, Timeline, motion_of
 from nnkiln.support.errors import InputError
 from nnkiln.support.names import quoted
@@ -23,6 +24,14 @@ def over_window(graph: Graph, hop: int) -> Graph:
     """
     if hop < 1:
         raise InputError(f"a hop must be at least one time step, not {hop}")
+
+    def keep_windows(graph: Graph) -> Graph:
+        return _with_windows(graph, hop)
+
+    return run_passes(graph, [keep_windows], same_edges=False)
+
+
+def _with_windows(graph: Graph, hop: int) -> Graph:
     canonical, notices = canonicalize(graph), graph.notices
     _check_front_end(canonical)
     lines = {t: line for t in graph.inputs if (line := _timeline(canonical, t))}
