@@ -1,4 +1,4 @@
-"""Inception V3 as TensorFlow froze it in 2015, with that graph's operators and seeded weights.
+"""Inception V3 as TensorFlow froze it in 2015, with that graph's operators.
 
 The architecture is that of Szegedy and others, "Rethinking the Inception Architecture for Computer
 Vision". Cut it at `Mul`, of 1x299x299x3 values in -1 to 1, and at `softmax`, of 1,008 classes.
@@ -12,8 +12,16 @@ ROW, COLUMN = (1, 7), (7, 1)
 
 
 def inception_v3(width=1.0, seed=0):
-    """Give the file's contents. `width` scales every layer's channels: 1 makes 96 MB."""
-    b = _Inception(width, seed)
+    """Give the file's contents, with seeded weights. `width` scales the channels: 1 makes 96 MB."""
+    return _frozen(_Inception(width, seed))
+
+
+def trained_inception_v3(weights):
+    """The same with torchvision's weights, given by name. It has 1,000 classes."""
+    return _frozen(_Trained(weights))
+
+
+def _frozen(b):
     x = b.chain("conv", b.preprocessing(), (32, 3, 2, "VALID"), (32, 3, 1, "VALID"), (64, 3))
     x = b.pool("pool", x, "MaxPool", 3, 2, "VALID")
     x = b.conv("conv_4", b.conv("conv_3", x, 80, 1, 1, "VALID"), 192, 3, 1, "VALID")
@@ -33,6 +41,8 @@ def inception_v3(width=1.0, seed=0):
 
 
 class _Inception(GraphBuilder):
+    scaled = False
+
     def __init__(self, width, seed):
         super().__init__(version=0)
         self.width, self.rng, self.channels = width, np.random.default_rng(seed), {"Mul": 3}
@@ -50,21 +60,25 @@ class _Inception(GraphBuilder):
         x = self.node("ResizeBilinear", x, [299, 299], name="ResizeBilinear")
         return self.node("Mul", self.node("Sub", x, 128.0, name="Sub"), 1 / 128, name="Mul")
 
+    def unit(self, shape):
+        weights = self.rng.standard_normal(shape, np.float32) * np.sqrt(2 / np.prod(shape[:3]))
+        mean, beta = self.rng.normal(0, 0.1, (2, shape[3]))
+        variance, gamma = self.rng.uniform(0.7, 1.3, (2, shape[3]))
+        return weights, mean, variance, beta, gamma
+
     def conv(self, name, x, channels, kernel, stride=1, padding="SAME"):
         channels = self.channels[name] = max(round(channels * self.width), 1)
         shape = (*np.broadcast_to(kernel, 2), self.channels[x], channels)
-        weights = self.rng.standard_normal(shape, np.float32) * np.sqrt(2 / np.prod(shape[:3]))
+        weights, mean, variance, beta, gamma = self.unit(shape)
         weights = self.constant(weights, f"{name}/conv2d_params")
         strides = [1, stride, stride, 1]
         x = self.node("Conv2D", x, weights, name=f"{name}/Conv2D", strides=strides, padding=padding)
-        mean, beta = self.rng.normal(0, 0.1, (2, channels))
-        variance, gamma = self.rng.uniform(0.7, 1.3, (2, channels))
         x = self.node(
             "BatchNormWithGlobalNormalization",
             *(x, mean, variance, beta, gamma),
             name=f"{name}/batchnorm",
             variance_epsilon=0.001,
-            scale_after_normalization=False,
+            scale_after_normalization=self.scaled,
         )
         check = self.node("CheckNumerics", x, name=f"{name}/CheckNumerics", message="not finite")
         x = self.node("Identity", x, f"^{check}", name=f"{name}/control_dependency")
@@ -108,3 +122,36 @@ class _Inception(GraphBuilder):
         x = self.node("MatMul", x, weights, name="softmax/logits/MatMul")
         x = self.node("BiasAdd", x, self.rng.normal(0, 0.1, 1008), name="softmax/logits")
         return self.node("Softmax", x, name="softmax")
+
+
+class _Trained(_Inception):
+    scaled = True
+
+    def __init__(self, weights):
+        super().__init__(width=1, seed=0)
+        suffix = ".conv.weight"
+        units = [n.removesuffix(suffix) for n in weights if n.endswith(suffix) and "Aux" not in n]
+        # Their names sort in the order of building, but that the 5x5 branch comes before the 3x3.
+        self.weights, self.units = weights, iter(sorted(units, key=lambda n: n.replace("5x5", "2")))
+
+    def unit(self, shape):
+        name = next(self.units)
+        taps = self.weights[f"{name}.conv.weight"].transpose(2, 3, 1, 0)
+        assert taps.shape == shape, name
+        parts = ("running_mean", "running_var", "bias", "weight")
+        return taps, *(self.weights[f"{name}.bn.{part}"] for part in parts)
+
+    def pool(self, name, x, op, size, stride, padding):
+        """torchvision's blocks all average, and count their padding."""
+        if padding == "VALID":
+            return super().pool(name, x, op, size, stride, padding)
+        padded = self.node("Pad", x, [[0, 0], [1, 1], [1, 1], [0, 0]], name=f"{name}/pad")
+        self.channels[padded] = self.channels[x]
+        return super().pool(name, padded, "AvgPool", size, stride, "VALID")
+
+    def classifier(self, x):
+        """A 1x1 convolution, as in TF-Slim. LiteRT rounds a dense layer unlike TFLite Micro."""
+        taps = self.weights["fc.weight"].T[None, None]
+        x = self.node("Conv2D", x, taps, name="logits/Conv2D", strides=[1] * 4, padding="VALID")
+        x = self.node("BiasAdd", x, self.weights["fc.bias"], name="logits")
+        return self.node("Softmax", self.node("Reshape", x, [1, -1]), name="softmax")
