@@ -1,10 +1,9 @@
 import pickle
-import struct
 import zipfile
 
 import pytest
 
-from nnkiln.formats import files, read_model
+from nnkiln.formats import read_model
 from nnkiln.formats.selection import Selection
 from nnkiln.support.errors import InputError
 from tests.support.builder import Builder
@@ -47,9 +46,7 @@ def test_a_missing_file_and_a_directory_are_refused(tmp_path):
         (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "torch.onnx.export"),
         (b'\x40\0\0\0\0\0\0\0{"weight":', "safetensors"),
         (b"\x08\x01\x12\x80\x01\n", "from_saved_model"),
-        (b'name: "LeNet"\nlayer {\n  name: "data"', "Caffe"),
         (b"\n\x05LeNet\xa2\x06\x10\n\x04data", "Caffe"),
-        (struct.pack("<8i", 15, 1, 1, 2, 1, 4, 1, 0), "TIDL import tool"),
         (b"\n\n<!DOCTYPE html>\n<html>", "a web page"),
         (b"\x08\x08\x12\x07pytorch\x1a\x052.1.0", "truncated or damaged"),
     ],
@@ -61,11 +58,15 @@ def test_a_foreign_file_is_named_for_what_it_is(tmp_path, contents, message):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("tidl_param_mnist.bin", "TIDL"), ("net.caffemodel", "Caffe"), ("notes.txt", "can be read")],
+    [
+        ("tidl_param_mnist.bin", "tidl_net_"),
+        ("net.caffemodel", ".prototxt"),
+        ("notes.txt", "(.onnx)"),
+    ],
 )
 def test_a_file_without_a_mark_is_told_by_its_name(tmp_path, name, message):
     (tmp_path / name).write_bytes(bytes(range(90, 20, -1)))
-    assert message in refusal(tmp_path / name) and "ONNX (.onnx)" in refusal(tmp_path / name)
+    assert message in refusal(tmp_path / name)
 
 
 def test_a_saved_model_s_folder_gets_advice(tmp_path):
@@ -99,7 +100,7 @@ def test_a_truncated_file_is_refused(tmp_path):
 
 
 def test_a_file_past_the_size_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
+    monkeypatch.setattr("nnkiln.formats.contents.MAX_FILE_BYTES", 1000)
     (tmp_path / "model.tflite").write_bytes(small_model())
     assert "the limit is 1,000" in refusal(tmp_path / "model.tflite")
 

@@ -38,6 +38,8 @@ class Model:
 def load(
     path: StrPath,
     *,
+    parameters: StrPath | None = None,
+    channel_order: str | None = None,
     input_shape: Lengths | Mapping[str, Lengths] | None = None,
     cut_inputs: Iterable[str] | str = (),
     cut_outputs: Iterable[str] | str = (),
@@ -48,6 +50,8 @@ def load(
 ) -> Model:
     """Read a model file, or raise InputError saying why it cannot be used.
 
+    `parameters` is the file of weights of a TIDL or Caffe network, by default the one beside it.
+    `channel_order` is "rgb" or "bgr", as the model takes pictures; Caffe's and TIDL's take "bgr".
     `input_shape` fixes open lengths: those of the only input, or of several by name. `cut_inputs`
     and `cut_outputs` name tensors between which to take part of the model. `custom_ops` names
     custom operators that you will write in C; the generated header declares their functions.
@@ -64,5 +68,7 @@ def load(
     selection = Selection(shapes, *cuts, names(custom_ops), dict(state or {}))
     described = None if front_end is None else Path(front_end)
     selection = replace(selection, front_end=described, sample_rate=sample_rate)
+    weights = None if parameters is None else Path(parameters)
+    selection = replace(selection, parameters=weights, channel_order=channel_order)
     announce(f"Reading {Path(path).name}")
     return Model(Path(path), read_model(Path(path), selection))

@@ -9,12 +9,26 @@ import nnkiln
 from nnkiln.support.errors import InputError
 
 ModelPath = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A .tflite, .onnx or frozen .pb file.")
+    Path,
+    typer.Argument(
+        metavar="MODEL",
+        help="A .tflite, .onnx, frozen .pb or .prototxt file, or a TIDL network or configuration.",
+    ),
 ]
 
 
 def load_model(
     model: ModelPath,
+    parameters: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The weights of a TIDL or Caffe network."),
+    ] = None,
+    channel_order: Annotated[
+        str | None,
+        typer.Option(
+            metavar="rgb|bgr", help="The order of a picture's colours. Caffe and TIDL take bgr."
+        ),
+    ] = None,
     input_shape: Annotated[
         list[str] | None,
         typer.Option(
@@ -55,6 +69,8 @@ def load_model(
 ) -> "nnkiln.Model":
     return nnkiln.load(
         model,
+        parameters=parameters,
+        channel_order=channel_order,
         input_shape=_split_shapes(input_shape or []),
         cut_inputs=cut_inputs or (),
         cut_outputs=cut_outputs or (),

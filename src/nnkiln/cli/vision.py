@@ -30,7 +30,7 @@ Decoder = Annotated[
     str | None,
     typer.Option(
         metavar="NAME",
-        help="yolov8, yolo11, yolo26, yolo-transposed, yolo-end2end or ssd. "
+        help="yolov8, yolo11, yolo26, yolo-transposed, yolo-end2end, ssd or caffe-ssd. "
         "By default, the outputs' shapes decide.",
     ),
 ]

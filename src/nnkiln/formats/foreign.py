@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nnkiln.support.errors import InputError
 
-FORMATS = "a TFLite (.tflite), ONNX (.onnx) or frozen TensorFlow (.pb) model"
+FORMATS = "a TFLite (.tflite), ONNX (.onnx), frozen TensorFlow (.pb), Caffe or TIDL model"
 
 _PYTORCH = (
     "a PyTorch file",
@@ -26,10 +26,13 @@ _SAVED_MODEL = (
     "Export it as TFLite: tf.lite.TFLiteConverter.from_saved_model(folder).convert(),"
     " or as ONNX: python -m tf2onnx.convert --saved-model FOLDER --output model.onnx.",
 )
-_CAFFE = ("a Caffe model", f"Convert it, with its other file, to {FORMATS}.")
+_CAFFE = (
+    "the weights of a Caffe model",
+    "Give its .prototxt as the model, and this file with --parameters.",
+)
 _TIDL = (
-    "a network or parameter binary of TI's TIDL import tool",
-    f"Give the model from which it was imported, as {FORMATS}.",
+    "a binary of TI's TIDL import tool, but not an AM57x network",
+    "Give tidl_net_NAME.bin as the model, and tidl_param_NAME.bin with --parameters.",
 )
 _UNPACK = f"Unpack it, and give the model inside: {FORMATS}."
 
@@ -51,14 +54,11 @@ _BY_CONTENTS = {
     rb".{4}ORTM": ("an onnxruntime .ort file", "Give the .onnx file from which it was made."),
     rb".{4}ET\d\d": ("an ExecuTorch program", _PYTORCH[1]),
     rb"\x08\x01\x12": _SAVED_MODEL,
-    rb"[^\0]*?(?<!\w)layers?\s*\{\s*(name|type|bottom|top)\s*:": _CAFFE,
     # An optional name, and then the first of its layers, which are field 100.
     rb"(\n[\0-\x7f][ -~]*)?\xa2\x06[\x80-\xff]{0,4}[\x01-\x7f]\n": _CAFFE,
-    # The number of layers, and the sizes of five kinds of element, in 32 bits each.
-    rb"..\0\0([\x01\x02\x04]\0\0\0){5}": _TIDL,
 }
 _BY_NAME = {
-    r".*\.(caffemodel|prototxt)": _CAFFE,
+    r".*\.caffemodel": _CAFFE,
     r".*tidl.*\.bin|.*(net|params?)([-_].*)?\.bin": _TIDL,
     r".*\.(pt|pth|pt2)": _PYTORCH,
 }

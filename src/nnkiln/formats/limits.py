@@ -31,6 +31,9 @@ MAX_VISITS = 60_000
 """Layers read, counting each round of a loop."""
 MAX_WINDOW = 2**15 - 1
 """For a window's span and stride."""
+MAX_ANCHORS = 2**20
+MAX_DETECTIONS = 10_000
+MAX_PROTOTXT_BYTES = 2**21
 
 _LEAST_ROW_BYTES = 4096
 """Planning takes about as long for a shorter row."""

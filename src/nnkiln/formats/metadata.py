@@ -22,6 +22,7 @@ from flatbuffers.number_types import Float32Flags, Int8Flags
 from flatbuffers.table import Table
 
 from nnkiln.formats import tflite
+from nnkiln.formats.tidl import configuration
 
 # Each field's position in its table, by tflite-support's metadata_schema.fbs.
 _SUBGRAPHS = 3
@@ -37,6 +38,8 @@ _ULTRALYTICS_FILES: dict[str, Callable[[str], Any]] = {
     "temp_meta.txt": ast.literal_eval,
     "metadata.json": json.loads,
 }
+_TIDL_MEANS = (104.0, 117.0, 123.0)
+"""What TIDL's preProcType 1 takes from blue, green and red."""
 _MOST_FILE_BYTES = 2**22
 _MOST_ITEMS = 64
 _DAMAGE = (
@@ -62,9 +65,24 @@ def read_metadata(path: Path) -> Metadata:
     try:
         if tflite.recognises(data):
             return _from_tflite(data)
+        if path.suffix.lower() == ".prototxt":
+            return _from_caffe(data)
+        if configuration.recognises(data):
+            kind = configuration.read_configuration(path).get("pre_proc_type")
+            return Metadata(mean=_TIDL_MEANS if kind == 1 else ())
         return _from_onnx(data) if path.suffix.lower() == ".onnx" else Metadata()
     except _DAMAGE:
         return Metadata(notices=(f"the metadata in {path} is damaged, and was not used",))
+
+
+def _from_caffe(data: bytes) -> Metadata:
+    """A training network's data layer says how it scaled pixels, unless it had a mean image."""
+    from nnkiln.formats.caffe.prototxt import parse
+
+    transform = parse(data, "").transform
+    if transform is None or transform.mean_file or not transform.scale:
+        return Metadata()
+    return Metadata(mean=tuple(transform.mean_value), std=(1 / transform.scale,))
 
 
 def _from_onnx(data: bytes) -> Metadata:

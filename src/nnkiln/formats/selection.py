@@ -32,6 +32,10 @@ class Selection:
     """Custom operators that the user writes in C."""
     state: Mapping[str, str] = field(default_factory=dict)
     """By an output's name, the input to which it is carried for the next run."""
+    parameters: Path | None = None
+    """The weights of a TIDL or Caffe network."""
+    channel_order: str | None = None
+    """The order of the colours in a picture that it takes: "rgb" or "bgr"."""
     front_end: Path | None = None
     """A description of the features that the model was trained on."""
     sample_rate: int | None = None
@@ -43,6 +47,8 @@ class Selection:
             for name, shape in self.input_shapes.items()
         ]
         values = {
+            "--parameters": [self.parameters.name] if self.parameters else [],
+            "--channel-order": [self.channel_order] if self.channel_order else [],
             "--input-shape": shapes,
             "--cut-inputs": self.cut_inputs,
             "--cut-outputs": self.cut_outputs,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import ClassVar
 
@@ -90,6 +90,8 @@ class Graph:
     notices: tuple[str, ...] = ()
     """What the user should know about how the file was read."""
     source: SourceFile | None = None
+    layer_groups: Mapping[int, int] = field(default_factory=dict)
+    """By a layer's position, the group in which a TIDL network or its configuration puts it."""
     sample_rate: int | None = None
     """Of the sound that its first input takes, if that is known."""
 

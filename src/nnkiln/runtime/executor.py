@@ -139,7 +139,8 @@ def _engine_starter(model: api.Model, kind: DeviceType, target: str) -> Callable
 
 
 def _group(model: api.Model, configuration: Configuration, number: int) -> tuple[Graph, LayerGroup]:
-    layer_map = configuration.layer_index_to_layer_group_id
+    stored = model.graph.layer_groups if configuration.groups == 1 else {}
+    layer_map = {**stored, **configuration.layer_index_to_layer_group_id}
     if configuration.run_full_net:
         layer_map, number = {}, 1
     elif not layer_map:

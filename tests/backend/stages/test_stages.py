@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import nnkiln
-from nnkiln.backend.stages import parse_layer_map
 from nnkiln.cli import main
+from nnkiln.support.layer_maps import parse_layer_map
 from tests.support.builder import Builder
 from tests.support.compiled import assert_compiled_agrees, load_built
 from tests.support.draws import Draws

@@ -6,7 +6,7 @@ import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +15,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from nnkiln.apps.samples.preprocessing import Preprocessing
 from nnkiln.apps.samples.source import Source, only_input
 from nnkiln.apps.samples.values import Sample, wanted
-from nnkiln.ir import Array, Tensor
+from nnkiln.ir import Array, Quantization, Tensor
 from nnkiln.support.errors import InputError
 from nnkiln.support.loading import reading
 from nnkiln.support.options import Resize
@@ -41,18 +41,19 @@ class Layout:
     width: int
     channels: int
     channel_axis: int | None
+    bgr: bool = False
 
     @classmethod
     def of(cls, tensor: Tensor) -> Layout:
         """Channels are last or first, and 1 or 3; a grey input may have no axis for them."""
-        shape = tensor.shape
+        shape, bgr = tensor.shape, tensor.bgr
         if len(shape) == 3 and shape[0] == 1 and min(shape[1:]) > 3:
             return cls(shape[1], shape[2], 1, None)
         if len(shape) == 3 or (len(shape) == 4 and shape[0] == 1):
             if shape[-1] in (1, 3):
-                return cls(shape[-3], shape[-2], shape[-1], len(shape) - 1)
+                return cls(shape[-3], shape[-2], shape[-1], len(shape) - 1, bgr)
             if shape[-3] in (1, 3):
-                return cls(shape[-2], shape[-1], shape[-3], len(shape) - 3)
+                return cls(shape[-2], shape[-1], shape[-3], len(shape) - 3, bgr)
         raise InputError(
             "the model does not take an image",
             *wanted([tensor]),
@@ -119,11 +120,16 @@ def image_input(
     layout = Layout.of(tensor)
     fitted, placement = fit_image(image, layout, preprocessing.resize)
     pixels = np.asarray(fitted.convert("L") if layout.channels == 1 else fitted)
+    if layout.channels > 1 and layout.bgr:
+        pixels = pixels[..., ::-1]
     if layout.channels > 1 and layout.channel_axis != len(tensor.shape) - 1:
         pixels = pixels.transpose(2, 0, 1)
     if _spans_type(tensor, preprocessing):
         stored = pixels.astype(np.int16) + np.iinfo(tensor.dtype).min
         return stored.astype(tensor.dtype).reshape(tensor.shape), placement
+    if tensor.dtype == np.int8 and not (tensor.quantization or preprocessing.std):
+        # A pixel less its mean saturates, as in TIDL.
+        tensor = replace(tensor, quantization=Quantization((1.0,), (0,)))
     return preprocessing.store(pixels, tensor, "the image", layout.channel_axis), placement
 
 
@@ -133,9 +139,10 @@ def describe_preprocessing(tensor: Tensor, preprocessing: Preprocessing) -> str:
         values = f"0 to 255 spread over {tensor.dtype}'s range"
     else:
         values = preprocessing.formula if preprocessing.normalizes else "left as 0 to 255"
+    colours = "grey" if layout.channels == 1 else "BGR" if layout.bgr else "RGB"
     return (
         f"images are resized to {layout.width}x{layout.height} ({preprocessing.resize}), "
-        f"{'RGB' if layout.channels > 1 else 'grey'}, with pixels {values}"
+        f"{colours}, with pixels {values}"
         + ("" if preprocessing.normalizes else "; see --mean and --std")
     )
 

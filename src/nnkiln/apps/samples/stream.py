@@ -30,7 +30,7 @@ _READERS: dict[str, _Reader] = {
     **dict.fromkeys((".npy", ".npz"), open_numpy),
     **dict.fromkeys(SUFFIXES, open_image),
     ".wav": open_wav,
-    **dict.fromkeys((".bin", ".raw"), open_raw),
+    **dict.fromkeys((".bin", ".raw", ".y"), open_raw),
     **dict.fromkeys((".csv", ".tsv"), open_table),
 }
 """In a folder with as many files for two readers, the earlier one wins."""

@@ -14,12 +14,13 @@ from nnkiln.ir import Array, Graph, Tensor
 from nnkiln.ir.ops.detection import DetectionPostProcess
 from nnkiln.support.errors import InputError
 
-DECODERS = ("yolov8", "yolo11", "yolo26", "yolo-transposed", "yolo-end2end", "ssd")
+DECODERS = ("yolov8", "yolo11", "yolo26", "yolo-transposed", "yolo-end2end", "ssd", "caffe-ssd")
 LARGEST_FRACTION = 4.0
 """A box with a greater number is in pixels. Any other is in fractions of the input's sides."""
 
 _STRIDES = (4, 8, 16, 32, 64)
 _END_TO_END_FIELDS = 6
+_CAFFE_FIELDS = 7
 _MOST_LISTED = 1000
 _PASSING = ("DEQUANTIZE", "QUANTIZE", "RESHAPE", "TRANSPOSE")
 _TYPES = ("float32", "int8", "uint8", "int16", "int32")
@@ -64,7 +65,7 @@ class Classifier:
 class Detector:
     """Each row is a candidate: a box, and either a score for each class or one and its class."""
 
-    kind: Literal["yolo", "yolo-end2end", "ssd"]
+    kind: Literal["yolo", "yolo-end2end", "ssd", "caffe-ssd"]
     input: Layout
     boxes: Fields
     scores: Fields
@@ -146,6 +147,7 @@ def find_detector(
         *_listed(graph),
         "YOLOv8, YOLO11 and YOLO26 give (1, 4 + classes, boxes), its transpose, or (1, boxes, 6).",
         "An SSD gives boxes, classes, scores and a count, after its own post-processing.",
+        "One from Caffe or TIDL gives (1, 1, boxes, 7).",
         "Name one with --decoder, or take the raw outputs from `nnkiln run`.",
     )
 
@@ -157,6 +159,9 @@ def _match(graph: Graph, metadata: Metadata, decoder: str | None) -> Detector | 
     layout = Layout.of(graph.inputs[0])
     if decoder is None and not _could_detect(graph, layout):
         return None
+    found = any(isinstance(node.op, DetectionPostProcess) for node in graph.nodes)
+    if decoder == "caffe-ssd" or (decoder is None and found and len(graph.outputs) == 1):
+        return _caffe_ssd(graph.outputs, layout)
     if decoder == "ssd" or (decoder is None and len(graph.outputs) == 4):
         return _ssd(graph, layout)
     tables = [tensor.shape[-2:] for tensor in graph.outputs]
@@ -240,6 +245,18 @@ def _ssd(graph: Graph, layout: Layout) -> Detector | None:
         for index, length in zip(order, (rows, rows, rows, 1), strict=True)
     )
     return Detector("ssd", layout, boxes, scores, class_count, classes, filled)
+
+
+def _caffe_ssd(outputs: Sequence[Tensor], layout: Layout) -> Detector | None:
+    """Caffe and TIDL give rows of an index, a class, a score and corners. Unused scores are -1."""
+    tensor = outputs[0]
+    if len(outputs) > 1 or tensor.shape[-1:] != (_CAFFE_FIELDS,):
+        return None
+    boxes, scores, classes = (
+        Fields(0, tensor, tensor.size // _CAFFE_FIELDS, first, count)
+        for first, count in ((3, 4), (2, 1), (1, 1))
+    )
+    return Detector("caffe-ssd", layout, boxes, scores, None, classes)
 
 
 def _listed(graph: Graph) -> list[str]:

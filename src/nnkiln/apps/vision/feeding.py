@@ -93,6 +93,7 @@ class Feeding:
             placement = resizer.placement
         if self.layout.channels == 1:
             pixels = np.asarray(Image.fromarray(pixels).convert("L"))[..., None]
+        pixels = pixels[..., ::-1] if self.layout.bgr else pixels
         planes = [row.take(pixels[..., channel]) for channel, row in enumerate(self.levels)]
         stored = np.stack(planes, 0 if self.planar else -1).reshape(self.tensor.shape)
         (scale_x, scale_y), (x, y) = placement.scale, placement.offset
@@ -116,7 +117,9 @@ def choose_feeding(
     (tensor,) = graph.inputs
     resize = resize or ("letterbox" if yolo else "stretch")
     given = Feeding(tensor, Preprocessing.parse(mean, std, resize))
-    if given.preprocessing.normalizes or not (tensor.quantization or tensor.dtype.kind == "f"):
+    real = tensor.quantization or tensor.dtype.kind == "f"
+    centred = tensor.dtype == np.int8 and metadata.mean and not metadata.std
+    if given.preprocessing.normalizes or not (real or centred):
         return given
     if metadata.mean or metadata.std:
         stated = Preprocessing.parse(metadata.mean or None, metadata.std or None, resize)

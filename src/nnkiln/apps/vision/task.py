@@ -69,7 +69,7 @@ def prepare_task(
         names = read_class_names(labels, count, family == "ssd")
     # A YOLO wants the same input whether or not we decode its output.
     fed = found if kind else explain_outputs(path, graph)
-    yolo = isinstance(fed, Detector) and fed.kind != "ssd"
+    yolo = isinstance(fed, Detector) and fed.kind.startswith("yolo")
     feeding = partial(choose_feeding, graph, metadata, yolo, mean, std, resize)
     return Task(found, names, tuple(notices), feeding)
 

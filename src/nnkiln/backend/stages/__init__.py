@@ -10,17 +10,18 @@ from collections.abc import Sequence
 from nnkiln.backend.codegen.program import Program
 from nnkiln.backend.compiler import generate
 from nnkiln.backend.stages.balance import balanced
-from nnkiln.backend.stages.division import count_layers, divide, in_layer_order, parse_layer_map
+from nnkiln.backend.stages.division import count_layers, divide, in_layer_order
 from nnkiln.backend.stages.joining import join
 from nnkiln.backend.stages.sharing import generate_each
 from nnkiln.ir import Graph
 from nnkiln.passes import canonicalize_for_any_device
 from nnkiln.passes.streaming import compute_increments
 from nnkiln.support.errors import InputError
+from nnkiln.support.layer_maps import parse_layer_map
 from nnkiln.support.options import Options
 from nnkiln.targets import Target, find_target
 
-__all__ = ["balanced", "divide", "generate_program", "parse_layer_map"]
+__all__ = ["balanced", "divide", "generate_program"]
 
 MOST_GROUPS = 64
 

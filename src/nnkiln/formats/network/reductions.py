@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from nnkiln.formats.network.layouts import ending_with, without
 from nnkiln.formats.network.movement import broadcast_to
@@ -40,12 +41,12 @@ def reduce(name: str, value: Value, axes: Iterable[int], keep_dims: bool = False
     return result if keep_dims else replace(result, layout=without(value.layout, axes))
 
 
-def first_position(name: str, value: Value, axis: int) -> Value:
-    """`name` is ARG_MAX or ARG_MIN. The result is int64, and lacks the axis."""
+def first_position(name: str, value: Value, axis: int, dtype: DTypeLike = np.int64) -> Value:
+    """`name` is ARG_MAX or ARG_MIN. The result lacks the axis."""
     axis = resolve_axis(axis, value.rank)
     term = REDUCTIONS[name](_call(value), value.shape[axis])
     op = ops.AlongAxes(name, term, value.permutation_to([axis]))
-    (tensor,) = value.network.add(op, [value.tensor], np.dtype(np.int64))
+    (tensor,) = value.network.add(op, [value.tensor], np.dtype(dtype))
     return Value(value.network, tensor, without(value.layout, [axis]))
 
 

@@ -99,6 +99,11 @@ def recognises(data: bytes) -> bool:
     return data[4:8] == IDENTIFIER
 
 
+def bgr_mark(position: int) -> str:
+    """The name of an empty item of metadata, which says that this input has blue first."""
+    return f"nnkiln_bgr_input{position}"
+
+
 def is_as_written(data: bytes) -> bool:
     """Whether our writer made this file, and no other tool has added metadata to it."""
     with suppress(ValueError):

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from numpy.typing import ArrayLike
 
 from nnkiln.formats.reading import FourBitTensor
-from nnkiln.formats.tflite.container import IDENTIFIER, SCHEMA_VERSION
+from nnkiln.formats.tflite.container import IDENTIFIER, SCHEMA_VERSION, bgr_mark
 from nnkiln.ir import Array, Node, Tensor
 
 RESOURCE = np.dtype(object)
@@ -45,7 +45,7 @@ class _AlignedBuffer:
 class Draft:
     def __init__(self) -> None:
         self._indices: dict[Tensor, int] = {}
-        self._codes: dict[int, int] = {}
+        self._codes: dict[tuple[int, str | None], int] = {}
         self._layers: list[Any] = []
         self._subgraphs: list[Any] = []
         self._buffers: list[Any] = [schema.BufferT()]
@@ -62,11 +62,24 @@ class Draft:
         kind = "NONE" if options is None else type(options).__name__.removesuffix("T")
         self._layers.append(
             schema.OperatorT(
-                opcodeIndex=self._codes.setdefault(code, len(self._codes)),
+                opcodeIndex=self._codes.setdefault((code, None), len(self._codes)),
                 inputs=self._number(inputs),
                 outputs=self._number(outputs),
                 builtinOptionsType=getattr(schema.BuiltinOptions, kind),
                 builtinOptions=options,
+            )
+        )
+
+    def add_custom(
+        self, name: str, inputs: Sequence[Tensor], outputs: Sequence[Tensor], options: bytes
+    ) -> None:
+        code = schema.BuiltinOperator.CUSTOM, name
+        self._layers.append(
+            schema.OperatorT(
+                opcodeIndex=self._codes.setdefault(code, len(self._codes)),
+                inputs=self._number(inputs),
+                outputs=self._number(outputs),
+                customOptions=list(options),
             )
         )
 
@@ -86,6 +99,7 @@ class Draft:
     def finish(self, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bytes:
         """The layers that are in no other subgraph make the main one."""
         self.end_subgraph("main", inputs, outputs)
+        blue_first = [position for position, tensor in enumerate(inputs) if tensor.bgr]
         greatest = schema.BuiltinOperator.PLACEHOLDER_FOR_GREATER_OP_CODES
         model = schema.ModelT(
             version=SCHEMA_VERSION,
@@ -93,13 +107,15 @@ class Draft:
                 schema.OperatorCodeT(
                     deprecatedBuiltinCode=min(code, greatest),
                     builtinCode=code,
+                    customCode=custom,
                     version=_VERSIONS.get(code, 1),
                 )
-                for code in self._codes
+                for code, custom in self._codes
             ],
             subgraphs=[self._subgraphs[-1], *self._subgraphs[:-1]],
             description="nnkiln",
             buffers=self._buffers,
+            metadata=[schema.MetadataT(name=bgr_mark(n)) for n in blue_first] or None,
         )
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), IDENTIFIER)

@@ -14,7 +14,7 @@ from nnkiln.formats.reading import (
     unsupported_layers,
 )
 from nnkiln.formats.selection import Selection
-from nnkiln.formats.tflite.container import Container, recognises
+from nnkiln.formats.tflite.container import Container, bgr_mark, recognises
 from nnkiln.formats.tflite.control import CONTROLS
 from nnkiln.formats.tflite.interface import Interface
 from nnkiln.formats.tflite.layer import Layer
@@ -74,6 +74,10 @@ class _GraphReader:
         if len(interface.layers) < len(self.stored.layers):
             self._check_cut()
         inputs = {index: interface.input(index) for index in interface.inputs}
+        marks = scope.reading.container.metadata_buffers()
+        for position, index in enumerate(self.stored.inputs):
+            if index in inputs and bgr_mark(position) in marks:
+                inputs[index] = replace(inputs[index], bgr=True)
         for index, tensor in inputs.items():
             scope.bind(index, tensor)
         scope.given = set(inputs)

@@ -30,6 +30,8 @@ class DetectionPostProcess(Operator):
     most_overlap: float
     divisors: tuple[float, ...]
     """For the offsets: y, x, height and width."""
+    candidates: int | None = None
+    """For regular suppression as Caffe does it, how many of each class's best boxes count."""
 
     def shapes(self, inputs: Sequence[Tensor]) -> tuple[Shape, ...]:
         offsets, scores, anchors = (tensor.shape for tensor in inputs)
@@ -90,7 +92,7 @@ class DetectionPostProcess(Operator):
         return dict(enumerate(sorted(pairs, key=lambda pair: -scores[pair])[: self.detections]))
 
     def _survivors(self, corners: Array, scores: Array, most: int) -> list[int]:
-        waiting = _falling(scores)
+        waiting = _falling(scores)[: self.candidates]
         waiting = waiting[scores[waiting] >= self.least_score]
         areas = (corners[:, 2:] - corners[:, :2]).prod(1)
         kept: list[int] = []

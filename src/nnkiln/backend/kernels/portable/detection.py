@@ -54,7 +54,7 @@ class Detection(RoutineKernel[DetectionPostProcess]):
             op.classes,
             op.detections,
             op.labels,
-            *([self.most] if op.per_class else []),
+            *([self.most, op.candidates or self.boxes] if op.per_class else []),
             unit.constant("box_coding", np.array([*op.divisors, *steps[0], *steps[1]], np.float32)),
             *map(literal, map(float, (scores.scale, scores.zero_point))),
             literal(op.least_score),
