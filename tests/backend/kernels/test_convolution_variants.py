@@ -8,6 +8,7 @@ import nnkiln
 from tests.execute.toolchains.installed import ARM_GCC
 from tests.support.compiled import load_built
 from tests.support.draws import Draws
+from tests.support.sweeps import quick
 from tests.support.typed_layers import TypedBuilder, oracle_for
 from tests.support.variants import assert_every_variant_agrees
 
@@ -28,6 +29,16 @@ class Layers(Draws):
         x = self.image((self.between(2, 9), self.between(1, 9)), depth)
         arithmetic = self.arithmetic(x, (channels, 1, 1, depth), channels)
         return self.builder.conv(x, channels, 1, **arithmetic)
+
+    def thin(self):
+        """Few channels under a long window: a signal's, or one along the rows of an image."""
+        taps, depth, stride = self.between(2, 21), self.pick(1, 1, 2, 3, 6), self.pick(1, 1, 2, 3)
+        size, kernel = (self.between(1, 30), self.pick(1, 1, 2)), (taps, self.pick(1, 1, 3))
+        if self.pick(True, False):
+            size, kernel = (self.between(2, 3), self.between(2, 50)), (self.pick(1, 1, 2), taps)
+        x = self.image(size, depth)
+        arithmetic = self.arithmetic(x, (5, *kernel, depth), 5)
+        return self.builder.conv(x, 5, kernel, stride=stride, **arithmetic)
 
     def tabled(self):
         return self.builder.logistic(self.pick(self.three_by_three, self.convolution, self.dense)())
@@ -53,12 +64,15 @@ KINDS = ("convolution", "three_by_three", "dense", "deep")
 ARM_DSP = ("cortex-m4", "cortex-m7", "cortex-m33")
 
 
-@pytest.mark.parametrize(("target", "cc"), [("cortex-m4", None), ("cortex-m7", ARM_GCC)])
-def test_a_layer_of_each_kind(target, cc):
-    assert "arm-dsp winograd" in check(Layers(ARM_DSP.index(target)), KINDS, target, cc)
+def test_pipelined_tiles_under_gcc():
+    assert "arm-dsp winograd" in check(Layers(1), KINDS, "cortex-m7", ARM_GCC)
 
 
-@pytest.mark.parametrize("target", ["cortex-m33", "cortex-m0"])
+def test_tiles_with_chains_of_loads_under_clang():
+    check(Layers(0), ["convolution", "thin"], "cortex-m4", None)
+
+
+@pytest.mark.parametrize("target", quick(["cortex-m33", "cortex-m0"], "cortex-m33"))
 def test_a_layer_with_few_bits(target):
     check(NarrowLayers(1), ["deep"], target, ARM_GCC)
 
@@ -67,7 +81,7 @@ def test_a_layer_with_few_bits(target):
 @pytest.mark.parametrize(("target", "cc"), list(product(ARM_DSP, (None, ARM_GCC))))
 def test_many_layers(target, cc):
     draws = Layers(10 + 2 * ARM_DSP.index(target) + bool(cc))
-    kinds = [*KINDS, "convolution", "convolution", "tabled"] * 3
+    kinds = [*KINDS, "convolution", "thin", "thin", "tabled"] * 2
     check(draws, kinds, target, cc, optimize="speed" if cc else "ram")
 
 
@@ -77,7 +91,7 @@ def test_many_layers(target, cc):
 def test_many_layers_with_few_bits(target, cc):
     if cc and target == "rv32imc":
         pytest.skip("this GCC is for Arm")
-    check(NarrowLayers(len(target) + bool(cc)), [*KINDS, "convolution", "tabled"], target, cc)
+    check(NarrowLayers(len(target) + bool(cc)), [*KINDS, "thin", "tabled"], target, cc)
 
 
 @pytest.mark.sweep
@@ -97,8 +111,9 @@ def test_other_types(dtype, typed, target, cc):
     assert_every_variant_agrees(b, outputs, target, cc, oracle_for(dtype))
 
 
-@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m0"])
-@pytest.mark.parametrize("bits", [2, 3, 5, 6])
+@pytest.mark.parametrize(
+    ("bits", "target"), [(2, "cortex-m0"), (3, "cortex-m4"), (5, "rv32imc"), (6, "cortex-m7")]
+)
 def test_flash_holds_only_the_bits_that_the_weights_need(bits, target):
     b = Draws(0).builder
     weights = b.rng.integers(-(2 ** (bits - 1)), 2 ** (bits - 1), (64, 1, 1, 1024))

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import product
 
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
@@ -45,6 +46,8 @@ class Panel:
     """If given, each output row has lines of its own, this far after the last one's."""
     centre: int = 0
     """What is taken from each value."""
+    doubled: bool = False
+    """Whether a column has only one value, and the high half of its word has the next column's."""
     small_code: bool = False
 
     @property
@@ -114,16 +117,22 @@ class _Writer:
 
     def _strip(self) -> None:
         panel = self.panel
-        if panel.inside and panel.words:
+        self._pad()
+        if not panel.inside:
+            return
+        if panel.words:
             self._each_row({self.to: self.row_step}, self._words)
-        if panel.inside and panel.singles:
+        if panel.doubled:
+            self._each_row({}, self._doubles)
+        elif panel.singles and panel.rows and len(panel.inside) <= 2 and not panel.small_code:
+            steps = {self.window: 4, self.to: len(panel.singles) * panel.line_step // 2}
+            self._run(self.rows, steps, self._few_singles)
+        elif panel.singles:
             self.to.seek(self._first_single)
             self.asm.set(self.half_step, 2)
             self._each_row({self.to: 0}, self._singles)
             whole, half = divmod(self.rows * len(panel.singles), 2)
             self.to.position += whole * panel.line_step + 2 * half
-        if len(panel.inside) < panel.columns:
-            self._pad()
 
     @property
     def _first_single(self) -> int:
@@ -187,21 +196,60 @@ class _Writer:
             lambda: self._run(inner[0], {self.source: inner[1], self.to: inner[2]}, widen),
         )
 
+    def _move(self, sources: Sequence[tuple[Pointer, int]], places: Sequence[int]) -> None:
+        """Widen a value from each of these addresses, and store it at each place."""
+        for value, (pointer, address) in zip(self.values, sources, strict=False):
+            pointer.access(self.panel.element.load, value, address)
+        for value, place in zip(self.values, places, strict=False):
+            self.asm.offset(value, -self.panel.centre)
+            self.to.access("strh", value, place)
+
+    def _across(self, count: int, source: int, place: int) -> None:
+        """Move one channel of so many columns."""
+        steps = self.panel.source_step, self.panel.column_step
+
+        def move(items: Sequence[int]) -> None:
+            sources = [(self.source, source + item * steps[0]) for item in items]
+            self._move(sources, [place + item * steps[1] for item in items])
+
+        self._run(count, {self.source: steps[0], self.to: steps[1]}, move)
+
+    def _doubles(self) -> None:
+        panel, inside = self.panel, self.panel.inside
+        self._across(len(inside), inside.start * panel.source_step, 4 * inside.start)
+        first = max(inside.start, 1)
+        self._across(inside.stop - first, first * panel.source_step, 4 * first - 2)
+
+    def _few_singles(self, rows: Sequence[int]) -> None:
+        """With few columns, loops would cost more than the values. So some rows are unrolled."""
+        panel, count = self.panel, len(self.panel.singles)
+        items = list(product(range(count), panel.inside))
+        # Where a row has one value, its pointer goes where that will, and rows load together.
+        names = self.values if len(items) == 1 else [self.source.register]
+        for first in range(0, len(rows), len(names)):
+            pointers = {
+                row: Pointer(self.asm, n) for row, n in zip(rows[first:], names, strict=False)
+            }
+            sources, places = [], []
+            for row, pointer in pointers.items():
+                self.window.access("ldr", pointer.register, 4 * row)
+            for row, pointer in pointers.items():
+                self.asm.add(pointer.register, "offset")
+                for single, column in items:
+                    line, half = divmod(row * count + single, 2)
+                    channel = panel.singles[single] * panel.element.nbytes
+                    sources.append((pointer, column * panel.source_step + channel))
+                    start = self.rows * self.row_step + line * panel.line_step
+                    places.append(start + column * panel.column_step + 2 * half)
+            for start in range(0, len(sources), _AT_ONCE):
+                self._move(sources[start:], places[start:])
+
     def _singles(self) -> None:
         panel, asm, nbytes = self.panel, self.asm, self.panel.element.nbytes
         source = panel.inside.start * panel.source_step + panel.singles.start * nbytes
 
-        def move(items: Sequence[int]) -> None:
-            pairs = list(zip(items, self.values, strict=False))
-            for item, value in pairs:
-                self.source.access(panel.element.load, value, source + item * panel.source_step)
-            for item, value in pairs:
-                asm.offset(value, -panel.centre)
-                self.to.access("strh", value, self._first_single + item * panel.column_step)
-
         def channel() -> None:
-            steps = {self.source: panel.source_step, self.to: panel.column_step}
-            self._run(len(panel.inside), steps, move)
+            self._across(len(panel.inside), source, self._first_single)
             asm.comment("On to the high halves of this line, or the low halves of the next.")
             asm.add(self.to.register, self.half_step)
             asm.set(self.spare, panel.line_step)
@@ -213,7 +261,9 @@ class _Writer:
     def _pad(self) -> None:
         panel, value = self.panel, self.values[0]
         sharing = self.rows if panel.row_step else 1
-        outside = [column for column in range(panel.columns) if column not in panel.inside]
+        whole = panel.inside[:-1] if panel.doubled else panel.inside
+        if not (outside := [column for column in range(panel.columns) if column not in whole]):
+            return
 
         def line() -> None:
             for column in outside:

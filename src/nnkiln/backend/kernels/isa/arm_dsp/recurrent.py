@@ -10,7 +10,8 @@ from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.assembly.thumb import Thumb
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.cost import Cost, total
-from nnkiln.backend.kernels.isa.arm_dsp.convolution import DENSE_PAIRS, Convolution, Variant
+from nnkiln.backend.kernels.isa.arm_dsp.convolution import Convolution
+from nnkiln.backend.kernels.isa.arm_dsp.variants import DENSE_PAIRS, Variant
 from nnkiln.backend.kernels.isa.arm_dsp.weights import choose_weights
 from nnkiln.backend.kernels.nests.convolution import Pixel, Site
 from nnkiln.backend.kernels.portable import recurrent
