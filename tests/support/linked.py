@@ -21,7 +21,12 @@ SECTIONS {
   /DISCARD/ : { *(.ARM.exidx* .ARM.extab* .eh_frame*) }
 }
 """
-_WITH_LIBGCC = ["-nostdlib", "-lgcc", "-Wl,--gc-sections,-e,nnkiln_entry,--warn-unresolved-symbols"]
+_WITH_LIBGCC = [
+    "-march=rv32imc",
+    "-nostdlib",
+    "-lgcc",
+    "-Wl,--gc-sections,-e,nnkiln_entry,--warn-unresolved-symbols",
+]
 
 
 def linked_flash(build, cc, level):

@@ -99,7 +99,7 @@ def _prices() -> dict[str, Any]:
 
 def _core(target: Target, options: Options) -> str | None:
     if target.architecture == "riscv32":
-        return "rv32"
+        return "rv32" if target.kernels == "rv32" else "rv32-vector"
     if not target.arm:
         return None
     if target.kernels in ("armv6m", "helium"):
