@@ -28,8 +28,12 @@ from nnkiln.quantizer.writing import Written
 from nnkiln.support.errors import InputError
 from nnkiln.support.progress import counted
 
-_MOST_COMPARED, _MOST_TRACED, _MOST_STEPS = 128, 16, 1024
-"""Samples for the outputs' errors, for the layers' errors, and in a sequence with state."""
+_MOST_COMPARED, _MOST_TRACED = 128, 16
+"""Samples for the outputs' errors, and for the layers' errors."""
+_FEWEST_STEPS, _MOST_STEPS = 64, 1024
+"""Samples in a sequence, for a model with state."""
+_CALL_WORK, _WRITING_WORK = 3e5, 3e6
+"""What it takes to evaluate a node at all, and to write one, in multiply-accumulates."""
 _BRIEF_WORK, _AMPLE_WORK, _MOST_WORK = 4e8, 1e9, 4e9
 """For a search's trial; for more than `_MOST_TRACED` samples; for more than one."""
 _TOLERATED_SWAMPING = 5
@@ -77,17 +81,18 @@ class Comparison:
 
     def __init__(self, real: Graph, samples: Samples, mixtures: Sequence[Mixture]) -> None:
         self._real, self._mixtures = real, {each.output: each for each in mixtures}
-        work = sum(n.op.macs(n) + 10 * n.outputs[0].size + 2 * 10**4 for n in real.nodes) + 1
+        call = _CALL_WORK if real.state else _CALL_WORK / _MOST_TRACED
+        work = sum(n.op.macs(n) + 10 * n.outputs[0].size + call for n in real.nodes) + 1
         if real.state:
-            count, stride = int(np.clip(_MOST_WORK // work, _MOST_TRACED, _MOST_STEPS)), 1
+            count, stride = int(np.clip(_MOST_WORK // work, _FEWEST_STEPS, _MOST_STEPS)), 1
         else:
             few = min(_MOST_WORK // work + 1, _MOST_TRACED)
             count = int(np.clip(_AMPLE_WORK // work, few, _MOST_COMPARED))
             stride = -(-len(samples) // count)
         self._steps = list(islice(steps_of(samples), 0, count * stride, stride))
         self._brief = int(min(max(_BRIEF_WORK // work, 16 if real.state else 3), len(self._steps)))
-        self.trial_work = work * self._brief
-        """Roughly the operations in one brief comparison."""
+        self.trial_work = work * self._brief + _WRITING_WORK * len(real.nodes)
+        """Roughly the operations in writing a file and comparing it briefly."""
         self._expected = self._outputs(real, self._steps)
 
     def output_errors(self, written: Graph, brief: bool = False) -> list[OutputError]:
