@@ -36,6 +36,12 @@ class Run(AssembledRuns[Op]):
     def enter(self, asm: Machine, cursors: Sequence[Cursor]) -> Compute:
         """Write what precedes the loop."""
 
+    @property
+    def interleaves(self) -> bool:
+        """Whether the core gains more from hiding late results than from loads in a row."""
+        timing = self.target.timing
+        return bool(timing and not timing.pipeline.rules["load"].overlaps_load)
+
     def second(self, asm: Machine) -> Register:
         """A register for a second input."""
         return asm.register("other")
@@ -88,8 +94,7 @@ class Run(AssembledRuns[Op]):
                     load(element + ahead)
                 store(result)
 
-        waits = bool(self.target.timing and self.target.timing.pipeline.order_matters)
-        some = together if len(sets) <= 1 + waits else skewed
+        some = together if len(sets) <= 1 + self.interleaves else skewed
         rest = self.take_words(asm, cursors, left, count)
         asm.walk(rest, 1 if self.small_code else self.unroll, left, cursors, some)
         return asm.finish(f"{self.op.name}_run", f"{self.op.name.title()}: {count} elements.")
@@ -200,15 +205,17 @@ class Multiply(Run[core.Multiply]):
 
         def compute(values: Sequence[Register]) -> Register:
             value, other, *_ = *values, asm.spare
-            for source, register in (
-                () if self.loaded_ahead else zip(cursors, (value, other), strict=False)
-            ):
-                source.load(INT8, register)
-            for register, zero_point in zip((value, other), self.op.zero_points, strict=True):
-                asm.offset(register, -zero_point)
+            if not self.loaded_ahead:
+                cursors[0].load(INT8, value)
+                cursors[1].load(INT8, other)
+            asm.offset(other, -self.op.zero_points[1])
+            self.centre(asm, value)
             return self.choose(asm, value, other)
 
         return compute
+
+    def centre(self, asm: Machine, value: Register) -> None:
+        asm.offset(value, -self.op.zero_points[0])
 
     def product(self, asm: Machine, value: Register, other: Register) -> None:
         if self.offset:

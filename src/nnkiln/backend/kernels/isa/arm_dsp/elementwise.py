@@ -75,14 +75,22 @@ class Multiply(elementwise.Multiply):
 class Prelu(elementwise.Prelu):
     """Requantizes every product, then replaces it from the table unless the value was negative."""
 
-    isa, name = CORE, "arm-dsp prelu"
+    isa, name, unroll = CORE, "arm-dsp prelu", 8
     loaded_ahead, most_in_flight = (INT8, INT8), 2
+
+    def centre(self, asm: Machine, value: Register) -> None:
+        """Flags that were set this early would keep two elements from interleaving."""
+        self._flagged = not self.interleaves and isinstance(self._requantizer, Program)
+        zero_point = self.op.zero_points[0]
+        verb = "sub" if zero_point >= 0 else "add"
+        asm.emit(verb + "s" * self._flagged, value, value, abs(zero_point))
 
     def choose(self, asm: Machine, value: Register, other: Register) -> Register:
         self.product(asm, other, value)
-        asm.cmp(value, 0)
-        asm.it("ge")
-        asm.ldrbge(other, f"[{asm.arguments[-1]}, {value}]")
+        if not self._flagged:
+            asm.cmp(value, 0)
+        asm.it("pl")
+        asm.ldrbpl(other, f"[{asm.arguments[-1]}, {value}]")
         return other
 
 
