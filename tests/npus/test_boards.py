@@ -12,6 +12,7 @@ from tests.support.builder import Builder
 from tests.support.corpus import corpus_path
 from tests.support.npus import as_neutron, load
 from tests.support.programs import run
+from tests.support.sweeps import quick
 
 SINCE_3_0 = "Converted with eIQ neutron-{}\nVersion: 3.2.2+0Xab\nTarget: {}\nTFLite: 2\n"
 
@@ -107,13 +108,16 @@ def firmware(tmp_path):
     return tmp_path
 
 
+@pytest.mark.sweep
 def test_static_storage_sets_the_sdks_cache_hooks_and_links_without_the_fragment(firmware):
     sources = ["main.c", *map(str, firmware.glob("iso/*.c"))]
     run([*ZIG, "cc", "-DCOPIES=0", "-I.", "-Iiso", *sources, "-o", "main.exe"], firmware)
     assert subprocess.run([firmware / "main.exe"]).returncode == 0
 
 
-@pytest.mark.parametrize("uncached", [0x20000000, 0x20200000], ids=["eiq", "sdk"])
+@pytest.mark.parametrize(
+    "uncached", quick([0x20000000, 0x20200000], 0x20000000), ids=["eiq", "sdk"]
+)
 def test_on_the_rt700_the_weights_boot_from_flash_into_sram(firmware, uncached):
     from unicorn import UC_ARCH_ARM, UC_MODE_THUMB, Uc, arm_const
 

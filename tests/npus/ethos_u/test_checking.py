@@ -72,6 +72,7 @@ def test_a_products_multiplier_that_vela_rounds_to_float32_is_replaced(npu):
     assert not left_behind(b.tflite(), npu, inputs=[tuple(every_pair)])
 
 
+@pytest.mark.sweep
 def test_a_change_of_sign_that_vela_clamps_wrongly_stays_on_the_cpu():
     b = Builder(seed=3)
     x = b.input((1, 4, 4, 3), dtype="uint8", zero_point=0)
@@ -81,9 +82,7 @@ def test_a_change_of_sign_that_vela_clamps_wrongly_stays_on_the_cpu():
     assert [layer["device"] for layer in report["layers"]] == [U55, U55, "cortex-m33"]
 
 
-@pytest.mark.parametrize(
-    "name", quick(["mlperf/ad01_int8", "derived/resnet8_cifar10_int16x8"], "mlperf/ad01_int8")
-)
+@pytest.mark.parametrize("name", quick(["mlperf/ad01_int8", "derived/resnet8_cifar10_int16x8"]))
 def test_constants_that_vela_rounds_otherwise_are_replaced(name):
     """A dense layer's multiplier in the first, and the tables of a 16-bit softmax in the second."""
     assert not left_behind(corpus_path(f"models/{name}.tflite").read_bytes())
@@ -95,6 +94,6 @@ def test_the_cases_pass_verify():
         assert nnkiln.compile(nnkiln.load(path), "cortex-m55", npu=U55).verify().exact
 
 
-@pytest.mark.parametrize("seed", quick(range(240), 1, 3))
+@pytest.mark.parametrize("seed", quick(range(240), 3, 13, 23))
 def test_a_random_graph_equals_tflite_micro(seed):
     left_behind(NpuDraws(seed).model(), NPUS[seed % len(NPUS)])

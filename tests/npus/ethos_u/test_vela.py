@@ -114,6 +114,7 @@ def test_arithmetic_that_tflite_would_lose_keeps_its_layer_on_the_cpu():
     assert list(offload(replace(graph, nodes=nodes), Options(npu=U55)).refusals) == [1]
 
 
+@pytest.mark.sweep
 def test_the_users_configuration_reaches_vela(tmp_path):
     path = tmp_path / "my böard.cfg"
     path.write_bytes(CONFIG.encode())
@@ -129,7 +130,7 @@ def test_the_users_configuration_reaches_vela(tmp_path):
     [
         (None, (2, 3, 0)),
         pytest.param("Sram_Only", (1, 1, 0), marks=pytest.mark.sweep),
-        ("Dedicated_Sram_256KB", (2, 3, 3)),
+        pytest.param("Dedicated_Sram_256KB", (2, 3, 3), marks=pytest.mark.sweep),
     ],
 )
 def test_the_header_says_how_to_build_the_driver_for_the_memory_mode(mode, settings):
@@ -176,6 +177,7 @@ def test_a_bad_option_is_named(options, message):
         nnkiln.compile(load_built(chain()), "cortex-m33", **{"npu": U55} | options)
 
 
+@pytest.mark.sweep
 def test_operands_wider_than_a_byte_are_found_in_the_workspace():
     b = Builder(seed=3)
     y = b.conv(b.quantize(b.input((1, 4, 4, 3), dtype="int16", scale=1e-4, zero_point=0)), 4)

@@ -130,9 +130,9 @@ def test_the_stand_in_catches_a_wrong_call(build, old, new, message):
     ("fault", "message"),
     [
         ("licence", "stedgeai failed\n  E103(CliRuntimeError): no licence"),
-        ("summary", "_c_info.json that nnkiln can read"),
-        ("float output", "changed the outputs"),
-        ("weights in RAM", "where nothing would load them"),
+        pytest.param("summary", "_c_info.json that nnkiln can read", marks=pytest.mark.sweep),
+        pytest.param("float output", "changed the outputs", marks=pytest.mark.sweep),
+        pytest.param("weights in RAM", "nothing would load them", marks=pytest.mark.sweep),
     ],
 )
 def test_a_failure_is_named_and_leaves_earlier_output_whole(
