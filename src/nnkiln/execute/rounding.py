@@ -27,6 +27,9 @@ class Roundings:
 
     That is so only for a layer that rounds or compares the results of float arithmetic, and only
     if moving those by the tolerance gives the code's value. A number may differ by one step.
+
+    It is also so for a spectrum that agrees within the tolerance of its largest value. Its quiet
+    bins are then mostly rounding, which a logarithm would magnify.
     """
 
     def __init__(self, graph: Graph, tolerance: float) -> None:
@@ -43,6 +46,8 @@ class Roundings:
                     self.nodes.add(node)
             elif doubtful or node.op.name not in _EXACT:
                 self._inexact.update(floats)
+            if node.op.traits.spectral:
+                self.nodes.add(node)
 
     def evaluate(
         self, observed: Observed, node: Node, values: Sequence[Array]
@@ -56,6 +61,11 @@ class Roundings:
             actual[indices] = part
         if np.array_equal(actual, expected):
             return results
+        if node.op.traits.spectral:
+            margin = self._tolerance * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+            with np.errstate(invalid="ignore"):
+                agreed = np.where(np.abs(actual - expected) <= margin, actual, expected)
+            return (agreed.reshape(node.output.shape),)
         within = self._tied if node.op.name in _POSITIONS else self._one_step
         with np.errstate(invalid="ignore"):
             close = (actual != expected) & within(node, values, expected, actual)

@@ -50,7 +50,11 @@ def random_samples(graph: Graph, count: int, seed: int = 0) -> list[Sample]:
 def extreme_samples(graph: Graph, seed: int = 0) -> dict[str, Sample]:
     """Give samples by their descriptions."""
     random = np.random.default_rng(seed)
-    samples = {name: _draw(pattern, graph, random) for name, pattern in _EXTREME.items()}
+    patterns = _EXTREME
+    if any(node.op.traits.spectral for node in graph.nodes):
+        # A regular pattern leaves most bins of a transform with nothing but rounding.
+        patterns = {"full-scale noise": lambda random, shape: random.choice([-1, 1], shape)}
+    samples = {name: _draw(pattern, graph, random) for name, pattern in patterns.items()}
     zero = tuple(np.full(each.shape, each.zero_point, each.dtype) for each in graph.inputs)
     return samples | {"zero throughout": zero}
 

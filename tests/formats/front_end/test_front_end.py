@@ -179,3 +179,9 @@ def test_a_recording_at_another_rate_gives_a_timeline_of_its_words(tmp_path, cap
     heard = json.loads(capsys.readouterr().out)["frames"]
     assert [(each["start"], each["end"]) for each in heard] == [(0, 1), (0.5, 1.5), (1, 2)]
     assert [each["classes"][0]["class"] for each in heard[::2]] == [9, 3]
+
+
+def test_verify_passes_a_pure_tone_whose_far_bins_are_only_rounding(tmp_path):
+    model = loaded(tmp_path, (49, 20), MELS | {"like": "tensorflow", "features": "log-mel"})
+    tone = np.resize(np.int16([30000, 0, -30000, 0]), (1, 1, RATE))
+    assert nnkiln.compile(model, "portable").verify(tone, count=1).passed
