@@ -10,11 +10,14 @@ from pathlib import Path
 
 from nnkiln.apps.samples import Samples
 from nnkiln.formats.reading import UnsupportedError, layer_label
+from nnkiln.formats.tflite import micro
 from nnkiln.formats.tflite.container import is_as_written
 from nnkiln.ir import Array, Graph, Node, Tensor, ops
 from nnkiln.passes.constant_channels import fold_constant_channels
+from nnkiln.passes.invariants import run_passes
 from nnkiln.quantizer import notices
 from nnkiln.quantizer.batches import steps_of
+from nnkiln.quantizer.decoding import split_decoding
 from nnkiln.quantizer.evaluation import (
     Accuracy,
     Comparison,
@@ -108,11 +111,14 @@ class Quantizer:
             raise InputError(
                 "there are no samples to calibrate with", "Give 100 or so typical inputs."
             )
+        self._kept = kept_layers(graph, settings.keep)
+        graph, self._decoding = split_decoding(graph)
+        if self._decoding.nodes:
+            settings = replace(settings, split_outputs=False)
         if labels is not None:
             check_labels(graph, labels)
         self._original, self._source, self._samples, self._labels = graph, source, samples, labels
-        self._settings, self._sizer = settings, sizer
-        self._kept = kept_layers(graph, settings.keep)
+        self._settings, self._sizer = settings, sizer and (lambda g: sizer(self._decoding.after(g)))
         self._narrows = bool(sizer) or any(
             WIDTHS.get(k, FULL_WIDTH) < FULL_WIDTH for k in self._kept.values()
         )
@@ -195,7 +201,7 @@ class Quantizer:
                 f"the errors may be too low; give at least {FEWEST_SAMPLES}, and better 100"
             )
         written = self._written and replace(self._written, graph=graph)
-        return Outcome(
+        outcome = Outcome(
             content,
             graph,
             self._settings,
@@ -206,12 +212,25 @@ class Quantizer:
             accuracy,
             tuple(warnings),
         )
+        return self._decoded(outcome) if self._decoding.nodes else outcome
+
+    def _decoded(self, outcome: Outcome) -> Outcome:
+        with _explaining(self._source):
+            content, whole = round_trip(self._decoding.after(outcome.graph))
+        lacking = dict.fromkeys(filter(None, map(micro.lacking, self._decoding.nodes)))
+        return replace(
+            outcome,
+            content=content,
+            graph=whole,
+            output_errors=self._decoding.errors(outcome.output_errors),
+            warnings=(*outcome.warnings, *notices.portability_warnings(tuple(lacking))),
+        )
 
     @cached_property
     def _fitter(self) -> Fitter:
         """Constant channels go first, since rounding could bring them back to life."""
         integer = self._written.graph if self._written else self._original
-        _, graph = round_trip(fold_constant_channels(integer))
+        _, graph = round_trip(run_passes(integer, [fold_constant_channels]))
         narrower = Narrower(graph, steps_of(self._calibration), len(self._calibration))
         fixed: dict[Tensor, int] = {}
         for node, source in self._sources(graph).items():

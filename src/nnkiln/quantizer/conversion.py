@@ -147,9 +147,9 @@ class _Conversion:
         name, edge = tensor.name, (tensor, form) in self._edges
         if not name or name in self._origins or (name in self._reserved and not edge):
             name = f"{name}#{len(self._origins)}"
-        self._origins[name] = tensor
-        made = self._forms.setdefault(tensor, {})[form] = Tensor(name, tensor.shape, *form)
-        return made
+        self._origins[name], stored = tensor, Tensor(name, tensor.shape, *form, bgr=tensor.bgr)
+        self._forms.setdefault(tensor, {})[form] = stored
+        return stored
 
 
 def _shifted(quantization: Quantization, steps: int) -> Quantization:

@@ -87,10 +87,8 @@ class FloatQuantizer:
             *notices.raising_warnings(raised, worst),
             *notices.float_warnings(self.real, written.plan, self._front_end),
             *(notices.mixture_notice(each, self._settings) for each in self.mixtures),
+            *notices.portability_warnings(written.lacking),
         ]
-        if written.lacking:
-            lacking = ", ".join(written.lacking)
-            warnings.append(f"only LiteRT and nnkiln run this file: TFLite Micro lacks {lacking}")
         return Result(written, tuple(raised), tuple(warnings))
 
     def _try(self, choices: Choices) -> tuple[Written, list[OutputError]]:

@@ -106,3 +106,8 @@ def error_warnings(graph: Graph, errors: Sequence[OutputError]) -> Iterator[str]
     for tensor, each in zip(graph.outputs, errors, strict=True):
         if each.error > LARGE_ERROR:
             yield f"output {quoted(tensor.name)} is {each.error:.0%} wrong"
+
+
+def portability_warnings(lacking: Sequence[str]) -> list[str]:
+    warning = f"only LiteRT and nnkiln run this file: TFLite Micro lacks {', '.join(lacking)}"
+    return [warning] if lacking else []

@@ -11,6 +11,7 @@ from nnkiln.ir import Graph, Node, Tensor, ops
 from nnkiln.passes.constants import fold_constants
 from nnkiln.passes.dead_layers import drop_dead_layers
 from nnkiln.passes.dilation import fold_dilation
+from nnkiln.passes.invariants import run_passes
 from nnkiln.passes.layer_fusion import fuse_layers
 from nnkiln.passes.padding import fold_padding
 from nnkiln.passes.reshapes import merge_reshapes
@@ -33,11 +34,14 @@ def prepare(graph: Graph, settings: Settings) -> Graph:
     if not any(tensor.dtype.kind == "f" for tensor in computed):
         raise InputError("it computes nothing in floats", "Compile it as it is.")
     graph = replace(graph, nodes=tuple(map(_with_real_weights, graph.nodes)))
-    graph = tidy(fold_padding(fold_dilation(fold_constants(graph))))
-    graph = substitute_equivalents(graph, settings)
+    graph = tidy(run_passes(graph, (fold_constants, fold_dilation, fold_padding)))
+
+    def use_equivalents(graph: Graph) -> Graph:
+        return substitute_equivalents(graph, settings)
+
     # Tidying again would recognise the functions that have just been decomposed.
-    for rewrite in (merge_reshapes, fuse_layers, merge_reshapes, carry_clamps):
-        graph = drop_dead_layers(rewrite(drop_dead_layers(graph)))
+    for rewrite in (use_equivalents, merge_reshapes, fuse_layers, merge_reshapes, carry_clamps):
+        graph = run_passes(graph, (rewrite, drop_dead_layers))
     for node in graph.nodes:
         if type(node.op) not in EXPORTERS:
             raise InputError(

@@ -137,10 +137,9 @@ def _inputs(
 
 
 def _real(port: Port, inputs: Sequence[Value]) -> list[Value]:
-    """The channels move last while they are bytes."""
-    last = (0, 2, 3, 1)
-    planes = Value(inputs[0].network, inputs[0].laid(last), last)
-    return [planes.astype(np.float32) * (255 / port.scale)]
+    """The channels move last at once, where the layers that follow want them."""
+    last, planes = (0, 2, 3, 1), inputs[0].astype(np.float32) * (255 / port.scale)
+    return [Value(planes.network, planes.laid(last), last)]
 
 
 def _outputs(records: Sequence[Record]) -> tuple[list[Entry], list[str]]:
