@@ -7,6 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nnkiln.backend.codegen.program import Program
+from nnkiln.formats.colours import with_channel_order
 from nnkiln.ir import Graph
 from nnkiln.passes.edge_layout import lay_out_inputs
 from nnkiln.passes.edge_types import retype_inputs, retype_outputs, stored_input, stored_output
@@ -18,6 +19,7 @@ _WORTH_SAYING = 0.9
 
 
 def change_edges(graph: Graph, options: Options) -> Graph:
+    bgr = any(tensor.bgr for tensor in graph.inputs)
     if options.input_layout:
         graph = lay_out_inputs(graph, channels_last=options.input_layout in ("nhwc", "chlast"))
     for name, retype in (
@@ -26,7 +28,7 @@ def change_edges(graph: Graph, options: Options) -> Graph:
     ):
         if name:
             graph = retype(graph, np.dtype("float32" if name == "float" else name))
-    return graph
+    return with_channel_order(graph, "bgr") if bgr else graph
 
 
 def float_edge_notices(program: Program) -> Iterator[str]:

@@ -67,7 +67,7 @@ def _image(tensor: Tensor) -> dict[str, int] | None:
             strides = {"pixel": 1, "plane": height * width}
         case _:
             return None
-    return {"height": height, "width": width, "channels": channels, **strides}
+    return {"height": height, "width": width, "channels": channels, "bgr": tensor.bgr, **strides}
 
 
 def _host_header(product: Product) -> str:
