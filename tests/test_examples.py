@@ -126,3 +126,16 @@ def test_tidl_s_classes_name_each_frame_in_order(enter):
     frames = (Image.new("RGB", (320, 240), colour).tobytes() for colour in colours)
     Path("frames.rgb").write_bytes(b"".join(frames))
     assert obey(["./classify", "frames.rgb"]).split()[2::3] == colours
+
+
+@pytest.mark.sweep
+@pytest.mark.skipif((os.cpu_count() or 1) < 2, reason="needs two cores")
+def test_jsegnet_finds_the_cars_and_the_people_that_tis_manual_shows(enter):
+    names = ("config_jseg21_tiscapes.txt", "net_jsegnet21v2.bin", "param_jsegnet21v2.bin")
+    files = {f"tidl_{name}": f"cases/tidl/tidl_{name}" for name in names}
+    enter("tidl", files | {"road.jpg": "cases/tidl/pexels-photo-972355.jpeg"})
+    obey(re.search("python segment.py.*", Path("README.md").read_text())[0].split())
+    photograph = Image.open("road.jpg").resize((1024, 512), Image.Resampling.BOX)
+    tint = np.asarray(Image.open("segmented.png")) - 0.6 * np.asarray(photograph)
+    car, person, sky = (tint[y, x] > 50 for x, y in ((100, 420), (920, 440), (500, 40)))
+    assert (car.tolist(), person.tolist(), sky.any()) == ([0, 0, 1], [1, 0, 0], False)
