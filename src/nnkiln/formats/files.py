@@ -91,7 +91,7 @@ def _read(path: Path, data: bytes, selection: Selection) -> Graph:
         from nnkiln.formats import caffe
 
         return caffe.read(data, path, selection)
-    if selection.parameters:
+    if selection.parameters and data:
         refuse_by_contents(path, data)
         raise InputError(
             f"{path} takes no --parameters",
