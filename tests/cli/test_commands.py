@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from nnkiln.backend import compiler
+from nnkiln.backend import compiler, stages
 from tests.support.builder import Builder
 from tests.support.oracles import tflite_micro
 
@@ -99,7 +99,7 @@ def test_a_mismatch_exits_1_and_is_still_reported_as_json(nnkiln, monkeypatch):
         wrong = replace(last, inputs=(x, weights, replace(bias, data=bias.data + 5000)))
         return generate(replace(graph, nodes=(first, wrong)), target, options)
 
-    monkeypatch.setattr(compiler, "generate", with_wrong_bias)
+    monkeypatch.setattr(stages, "generate", with_wrong_bias)
     printed = nnkiln("verify", MODEL, "--json", status=1)
     assert json.loads(printed.out)["mismatch"]["layer"] == 1
     assert "layer 1 (FULLY_CONNECTED" in printed.err

@@ -24,7 +24,7 @@ def test_each_layer_is_charged_for_its_own_work_and_weights(model, cc):
         # SMLAD does two MACs, which no kernel can beat.
         assert count / 2 <= layer.instructions <= count * 4
         assert layer.estimated_cycles >= layer.instructions
-        assert size <= layer.flash_bytes <= size + 4000
+        assert size <= layer.flash_bytes <= 4 * size + 4000  # Winograd's weights are 3.6 times.
     charged = sum(layer.instructions for layer in profile.layers)
     assert charged < profile.instructions < charged * 1.02
     charged = sum(layer.flash_bytes for layer in profile.layers)

@@ -11,7 +11,8 @@ from nnkiln.support.options import Options
 from nnkiln.targets import find_target
 from tests.support.builder import Builder
 
-M4 = find_target("cortex-m4")
+M3 = find_target("cortex-m3")
+"""Its kernels work a row at a time, so its plans have the overlaps that are tampered with here."""
 
 
 def network():
@@ -22,7 +23,7 @@ def network():
 
 @pytest.fixture(scope="module")
 def planner():
-    return compiler.make_planner(network(), M4, Options())
+    return compiler.make_planner(network(), M3, Options())
 
 
 def moved(plan, owner, **changes):
@@ -98,4 +99,4 @@ def test_every_compilation_is_checked(planner, monkeypatch):
     unsafe = with_group(planner.usual(), 1, backward=not planner.usual().groups[1].backward)
     monkeypatch.setattr(compiler, "choose_plan", lambda *_: unsafe)
     with pytest.raises(UnsafePlan):
-        compiler.generate(network(), M4, Options())
+        compiler.generate(network(), M3, Options())

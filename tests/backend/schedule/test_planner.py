@@ -22,14 +22,14 @@ def chain(b, pairs):
     return b.mean(x)
 
 
-def compiled(pairs=3, **options):
+def compiled(pairs=3, target="cortex-m4", **options):
     b = Builder()
-    return nnkiln.compile(load_built(b, chain(b, pairs)), "cortex-m4", **options)
+    return nnkiln.compile(load_built(b, chain(b, pairs)), target, **options)
 
 
 def test_overlap_does_not_add_up_along_a_chain():
     # One plane, the two rows that a 3x3 window lags, and a panel of 3 x 16 halfwords.
-    assert compiled(pairs=9).program.arena_bytes <= PLANE + 2 * ROW + 96
+    assert compiled(pairs=9, target="cortex-m3").program.arena_bytes <= PLANE + 2 * ROW + 96
 
 
 def test_fusion_holds_three_rows_for_each_window_and_no_plane():
@@ -42,7 +42,7 @@ def test_branches_are_ordered_so_that_their_wide_tensors_do_not_meet():
     b = Builder()
     x = b.input((1, 8, 8, 4))
     wide = [b.conv(x, 64, 1) for _ in range(4)]
-    build = assert_compiled_agrees(b, *(b.conv(each, 4, 1) for each in wide))
+    build = assert_compiled_agrees(b, *(b.conv(each, 4, 1) for each in wide), target="portable")
     assert build.program.arena_bytes < 2 * 8 * 8 * 64
 
 

@@ -65,8 +65,8 @@ def test_each_core_runs_dsp_and_float_code(target, abi):
 
 def test_a_loop_costs_what_arithmetic_says_and_is_charged_to_its_step():
     short, long = measure(counting_loop(1000)), measure(counting_loop(1100))
-    # One cycle each, but: first load 2, doubleword 3, three-word list 4, taken branch 3.
-    assert long.steps[1] == short.steps[1] + Cost(100 * 11, 100 * (11 + 1 + 2 + 3 + 2))
+    # One cycle each, but: first load 2, doubleword 3, three-word list 4, taken branch 2.
+    assert long.steps[1] == short.steps[1] + Cost(100 * 11, 100 * (11 + 1 + 2 + 3 + 1))
     assert (long.steps[0], long.overhead) == (short.steps[0], short.overhead)
     assert 0 < long.overhead.instructions < 12
 

@@ -30,9 +30,7 @@ _COARSEST_STEP = 0.1
 _MOST_CHANNELS = 8
 _PIECE = 2**14
 _PASSING = ("CAST", "DEQUANTIZE", "PAD", "QUANTIZE", "RESHAPE", "TRANSPOSE")
-_FEATURES = (
-    "If it takes features, such as MFCCs, describe them with --front-end, or save them as .npy."
-)
+_FEATURES = "If it takes features such as a spectrogram, give --front-end, or save them as .npy."
 
 
 @dataclass(frozen=True)
