@@ -51,7 +51,7 @@ def test_float_functions_are_accurate_over_the_whole_range(target, count):
     y = fed(rng.permutation(x.value), "float32")
     cases = [*(Case(name, [x], [like(x)]) for name in TRUTH), Case("FLOOR_MOD", [x, y], [like(x)])]
     model, inputs = model_of(cases)
-    with compiled(model, target).open() as device:
+    with compiled(model, target, iso_c=True).open() as device:
         *outputs, remainders = device.run(*inputs)
     with np.errstate(all="ignore"):
         for (name, (function, *errors)), actual in zip(TRUTH.items(), outputs, strict=True):

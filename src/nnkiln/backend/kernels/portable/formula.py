@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
@@ -29,8 +29,9 @@ _ACCUMULATORS = {
 
 
 @dataclass(frozen=True)
-class _Call:
-    function: str
+class Call:
+    function: str | Callable[[Unit], str]
+    """Its name in the library, or what adds it to a unit."""
     instructions: int
     """Roughly."""
     more: tuple[str, ...] = ()
@@ -38,23 +39,23 @@ class _Call:
 
 
 _CALLS = {
-    "clamp": _Call("clamp", 3),
-    "rescale": _Call("rescale", 9),
-    "multiply_q31": _Call("multiply_q31", 4),
-    "leading_zeros": _Call("leading_zeros", 20),
-    "round_saturating": _Call("round_saturating", 22),
-    "floor": _Call("floor_f32", 14),
-    "round": _Call("round_f32", 24),
-    "fmod": _Call("fmod_f32", 80),
-    "sqrt": _Call("sqrt_f32", 70),
-    "exp": _Call("exp_f32", 55),
-    "log": _Call("log_f32", 45),
-    "sin": _Call("sine_f32", 70, more=("0",)),
-    "cos": _Call("sine_f32", 70, more=("1",)),
-    "tanh": _Call("tanh_f32", 70),
-    "logistic": _Call("logistic_f32", 60),
-    "erfc": _Call("erfc_f32", 85),
-    "pow": _Call("pow_f32", 115),
+    "clamp": Call("clamp", 3),
+    "rescale": Call("rescale", 9),
+    "multiply_q31": Call("multiply_q31", 4),
+    "leading_zeros": Call("leading_zeros", 20),
+    "round_saturating": Call("round_saturating", 22),
+    "floor": Call("floor_f32", 14),
+    "round": Call("round_f32", 24),
+    "fmod": Call("fmod_f32", 80),
+    "sqrt": Call("sqrt_f32", 70),
+    "exp": Call("exp_f32", 55),
+    "log": Call("log_f32", 45),
+    "sin": Call("sine_f32", 70, more=("0",)),
+    "cos": Call("sine_f32", 70, more=("1",)),
+    "tanh": Call("tanh_f32", 70),
+    "logistic": Call("logistic_f32", 60),
+    "erfc": Call("erfc_f32", 85),
+    "pow": Call("pow_f32", 115),
 }
 _PREFIXES = {"negate": "-", "!": "!"}
 
@@ -76,7 +77,15 @@ class _Scope:
 class _Writer:
     """A term that is labelled or used twice becomes a variable. Each fold loops over `c`."""
 
-    def __init__(self, unit: Unit, formula: Term, operands: Sequence[str], depth: int) -> None:
+    def __init__(
+        self,
+        unit: Unit,
+        formula: Term,
+        operands: Sequence[str],
+        depth: int,
+        calls: Mapping[str, Call],
+    ) -> None:
+        self.calls = calls
         self.unit, self.formula, self.operands, self.depth = unit, formula, operands, depth
         self.uses = Counter(argument for term in terms_of(formula) for argument in term.arguments)
         self.labels: set[str] = set()
@@ -157,9 +166,11 @@ class _Writer:
                 return "{} ? {} : {}".format(*(argument(n, _LOOSE) for n in range(3))), _CHOICE
         if primitive in _PREFIXES:
             return _PREFIXES[primitive] + argument(0, _TIGHT), _PREFIX
-        if call := _CALLS.get(primitive):
+        if call := self.calls.get(primitive):
             arguments = ", ".join([*map(argument, range(len(term.arguments))), *call.more])
-            return f"{self.unit.library(call.function)}({arguments})", _TIGHT
+            add = call.function
+            symbol = self.unit.library(add) if isinstance(add, str) else add(self.unit)
+            return f"{symbol}({arguments})", _TIGHT
         level = _LEVELS.get(primitive, _LOOSE)
         if primitive in ("<<", ">>", "&"):
             return f"{argument(0, _PREFIX)} {primitive} {argument(1, _PREFIX)}", level
@@ -175,6 +186,7 @@ def _number(value: float, term: Term) -> str:
 class Formula(Kernel[core.Formula]):
     name = "portable"
     operator = core.Formula
+    calls = _CALLS
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
@@ -189,9 +201,8 @@ class Formula(Kernel[core.Formula]):
 
     @cached_property
     def _instructions(self) -> int:
-        costs = (
-            _CALLS[t.primitive].instructions if t.primitive in _CALLS else 1 for t in self._terms
-        )
+        calls = (self.calls.get(term.primitive) for term in self._terms)
+        costs = (call.instructions if call else 1 for call in calls)
         return 3 + sum(costs) - sum(term.primitive in ("constant", "cast") for term in self._terms)
 
     def _elements(self, rows: int) -> int:
@@ -218,7 +229,8 @@ class Formula(Kernel[core.Formula]):
                 f"{name}[{linear(index, ('c', step))}]"
                 for name, index, step in zip(names, indices, steps, strict=True)
             )
-            return _Writer(unit, self.op.term, operands, self._depth).store(target, looped)
+            writer = _Writer(unit, self.op.term, operands, self._depth, self.calls)
+            return writer.store(target, looped)
 
         nest = levels(self._views, rows, skip=reduces)
         lines = write_nest(nest, len(names), compute)

@@ -59,6 +59,10 @@ class FourRows(RoutineKernel[Meaning]):
         function = unit.library("sum_four_rows", **self.spelled_types(unit))
         return Rows(function, unit.constant("weights", groups.swapaxes(1, 2)))
 
+    def gates(self, unit: Unit) -> dict[str, str]:
+        """Functions to call in place of the library's `logistic_f32` and `tanh_f32`."""
+        return {}
+
     def _constant(self, index: int) -> Array:
         return np.asarray(self.step.node.inputs[index].data)
 
@@ -85,7 +89,7 @@ class Gru(FourRows[gru.Gru]):
         fresh, past = self._constant(3)
         bias = unit.constant("bias", np.stack([*(fresh + past)[:2], fresh[2], past[2]], 1))
         words = {"units": units, "depth": depth, "steps": steps, "batches": batches}
-        function = unit.library("gru_f32", sum_rows=packed.function, **words)
+        function = unit.library("gru_f32", sum_rows=packed.function, **words, **self.gates(unit))
         return self.call(function, packed.weights, bias)
 
 
@@ -109,6 +113,7 @@ class Lstm(FourRows[recurrent.Lstm]):
         tables = [packed.weights, unit.constant("bias", self._constant(3))]
         if op.arithmetic is None:
             cell = "kept" if op.clip is None else clamped(unit, "kept", -op.clip, op.clip)
+            words |= self.gates(unit)
             function = unit.library("lstm_f32", **words, **_sizes(self.step, op), clipped=cell)
             return self.call(function, *tables)
 

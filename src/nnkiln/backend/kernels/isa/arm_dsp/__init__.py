@@ -1,5 +1,6 @@
 """Kernels in Thumb-2 assembly for cores with Arm's DSP extension: Cortex-M4, M7 and M33."""
 
+from nnkiln.backend.kernels import fpu
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.isa.arm_dsp.convolution import Convolution
 from nnkiln.backend.kernels.isa.arm_dsp.depthwise import ImageTiles, SignalTiles
@@ -42,6 +43,7 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Softmax,
     Lstm,
     Svdf,
+    *fpu.KERNELS,
 )
 
 PREAMBLE = """\
