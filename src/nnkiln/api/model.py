@@ -7,7 +7,10 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from numpy.typing import ArrayLike
+
 from nnkiln.formats import read_model
+from nnkiln.formats.fixed_inputs import parse_value
 from nnkiln.formats.selection import Lengths, Selection, names, parse_shape
 from nnkiln.ir import Graph, Shape, Tensor
 from nnkiln.support.progress import announce
@@ -45,6 +48,7 @@ def load(
     cut_outputs: Iterable[str] | str = (),
     custom_ops: Iterable[str] | str = (),
     state: Mapping[str, str] | None = None,
+    fix_input: Mapping[str, ArrayLike] | None = None,
     front_end: StrPath | None = None,
     sample_rate: int | None = None,
 ) -> Model:
@@ -56,6 +60,7 @@ def load(
     and `cut_outputs` name tensors between which to take part of the model. `custom_ops` names
     custom operators that you will write in C; the generated header declares their functions.
     `state` maps outputs to the inputs that they feed on the next run; both then stay in the arena.
+    `fix_input` makes inputs constants, by name, so that what depends on them alone folds away.
     `front_end` is a file that describes the features on which the model was trained; the input
     becomes int16 sound. WAV files are resampled to its rate, or to `sample_rate`.
     """
@@ -70,5 +75,7 @@ def load(
     selection = replace(selection, front_end=described, sample_rate=sample_rate)
     weights = None if parameters is None else Path(parameters)
     selection = replace(selection, parameters=weights, channel_order=channel_order)
+    fixed = {name: parse_value(name, value) for name, value in (fix_input or {}).items()}
+    selection = replace(selection, fixed_inputs=fixed)
     announce(f"Reading {Path(path).name}")
     return Model(Path(path), read_model(Path(path), selection))

@@ -51,6 +51,13 @@ def load_model(
             help="Keep an output in the arena, as an input of the next run. Repeat it for several.",
         ),
     ] = None,
+    fix_input: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE",
+            help="Make an input a constant, as in sr=16000. Repeat it for several.",
+        ),
+    ] = None,
     custom_op: Annotated[
         list[str] | None,
         typer.Option(
@@ -76,6 +83,7 @@ def load_model(
         cut_outputs=cut_outputs or (),
         custom_ops=custom_op or (),
         state=_split_state(state or []),
+        fix_input=_split_values(fix_input or []),
         front_end=front_end,
         sample_rate=sample_rate,
     )
@@ -89,6 +97,16 @@ def _split_state(texts: list[str]) -> dict[str, str]:
             "Write it as --state OUTPUT=INPUT. `nnkiln inspect` lists the names.",
         )
     return pairs
+
+
+def _split_values(texts: list[str]) -> dict[str, str]:
+    values = {name: value for name, _, value in (text.rpartition("=") for text in texts)}
+    if "" in values or len(values) < len(texts):
+        raise InputError(
+            "each --fix-input needs its own input's name",
+            "Write it as --fix-input NAME=VALUE. `nnkiln inspect` lists the names.",
+        )
+    return values
 
 
 def _split_shapes(texts: list[str]) -> str | dict[str, str]:

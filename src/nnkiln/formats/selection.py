@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from nnkiln.ir import Shape
+from nnkiln.ir import Array, Shape
 from nnkiln.support.errors import InputError
 from nnkiln.support.names import quoted
 
@@ -39,6 +39,8 @@ class Selection:
     front_end: Path | None = None
     """A description of the features that the model was trained on."""
     sample_rate: int | None = None
+    fixed_inputs: Mapping[str, Array] = field(default_factory=dict)
+    """Inputs that become constants, by name."""
 
     def flags(self) -> tuple[str, ...]:
         """The words of a command line that would choose the same."""
@@ -54,6 +56,10 @@ class Selection:
             "--cut-outputs": self.cut_outputs,
             "--custom-op": self.custom_operators,
             "--state": [f"{output}={name}" for output, name in self.state.items()],
+            "--fix-input": [
+                f"{name}={','.join(map(str, value.ravel().tolist()))}"
+                for name, value in self.fixed_inputs.items()
+            ],
             "--front-end": [self.front_end.name] if self.front_end else [],
         }
         return tuple(word for flag in values for each in values[flag] for word in (flag, each))
@@ -65,7 +71,8 @@ class Selection:
             if name is not None:
                 shapes[find_names([name], inputs, "input", source)[0]] = shape
                 continue
-            fed = [n for n, each in enumerate(inputs) if each not in self.state.values()]
+            unfed = {*self.state.values(), *self.fixed_inputs}
+            fed = [n for n, each in enumerate(inputs) if each not in unfed]
             if len(fed) != 1:
                 listed = ", ".join(map(quoted, inputs[:8]))
                 raise InputError(

@@ -37,6 +37,8 @@ class Tensor:
     """After channels are pruned: the imported tensor, and which of its channels remain."""
     part_of: tuple[Tensor, int] | None = None
     """For some time steps of a tensor: that tensor, and how many of its elements come first."""
+    labels: tuple[str, ...] = ()
+    """For an output that is a class's index in place of its name: the names."""
     bgr: bool = field(default=False, kw_only=True)
     """For an input that takes pictures: its channels are blue, green and red."""
 

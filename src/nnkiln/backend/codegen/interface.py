@@ -95,8 +95,12 @@ def _port(
         ("ZERO_POINT", f"({tensor.zero_point})"),
         _index_macro(tensor),
     ]
+    if tensor.labels:
+        names = ", \\\n    ".join(map(string_literal, tensor.labels))
+        macros += [("LABEL_COUNT", str(len(tensor.labels))), ("LABELS", f"{{ \\\n    {names}}}")]
     about = comment(
         f"{label}, {quoted(tensor.name)}: {dimensions(tensor.shape)} of {tensor.dtype.name}.",
+        "Each value is the index of a name in its LABELS." if tensor.labels else "",
         f"It shares memory with {', '.join(overlaps)}." if overlaps else "",
         "You supply its buffer." if base in plan.supplied else "",
     )

@@ -10,6 +10,7 @@ from nnkiln.backend.lowering import core
 from nnkiln.backend.lowering.builder import Builder, lowers
 from nnkiln.ir import Node, Operator, Tensor
 from nnkiln.ir.ops import filter_bank, spectrum
+from nnkiln.ir.ops.classical import PairwiseCoupling, TreeEnsemble
 from nnkiln.ir.ops.control import Custom
 from nnkiln.ir.ops.detection import DetectionPostProcess
 
@@ -60,6 +61,8 @@ def add_whole_step(
     filter_bank.GainControl,
     filter_bank.Logarithm,
     DetectionPostProcess,
+    TreeEnsemble,
+    PairwiseCoupling,
     Custom,
 )
 def lower_routine(builder: Builder, node: Node, op: Operator) -> None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from nnkiln.formats.limits import MAX_LAYERS, check_limit, check_work
@@ -15,10 +15,14 @@ from nnkiln.passes.invariants import run_passes
 
 
 def finish(
-    network: Network, inputs: Sequence[Value], outputs: Sequence[tuple[str, Value]]
+    network: Network,
+    inputs: Sequence[Value],
+    outputs: Sequence[tuple[str, Value]],
+    labels: Mapping[str, tuple[str, ...]] | None = None,
 ) -> Graph:
     """Give the graph from placeholders to named outputs, each in its own order of axes."""
-    results = tuple(_named(network, name, value) for name, value in outputs)
+    labels = labels or {}
+    results = tuple(_named(network, name, value, labels.get(name, ())) for name, value in outputs)
     return tidy(Graph(tuple(value.tensor for value in inputs), results, tuple(network.nodes)))
 
 
@@ -29,14 +33,14 @@ def tidy(graph: Graph) -> Graph:
     return recognize_layers(graph)
 
 
-def _named(network: Network, name: str, value: Value) -> Tensor:
+def _named(network: Network, name: str, value: Value, labels: tuple[str, ...]) -> Tensor:
     network.name = name
     network.position = next(
         (node.layers[-1] for node in reversed(network.nodes) if value.tensor in node.outputs),
         network.position,
     )
     tensor = value.laid()
-    output = replace(tensor, name=name)
+    output = replace(tensor, name=name, labels=labels)
     if tensor.data is None:
         network.nodes.append(Node(Reshape(tensor.shape), (tensor,), (output,), (network.position,)))
     return output

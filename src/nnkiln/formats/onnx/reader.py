@@ -7,12 +7,14 @@ from pathlib import Path
 
 import onnx
 
+from nnkiln.formats.fixed_inputs import fix_inputs
 from nnkiln.formats.limits import MAX_LAYERS, MAX_TENSORS, LimitError, check_limit
 from nnkiln.formats.network import Value, finish
 from nnkiln.formats.network.quantized import Steps
 from nnkiln.formats.onnx.container import Constants, parse
 from nnkiln.formats.onnx.dataflow import names_read
 from nnkiln.formats.onnx.interface import Interface
+from nnkiln.formats.onnx.labels import number_labels
 from nnkiln.formats.onnx.layer import ValueList
 from nnkiln.formats.onnx.schemas import FIRST_OPSET, LATEST_OPSET
 from nnkiln.formats.onnx.scope import (
@@ -63,6 +65,7 @@ class _GraphReader:
                 f"Export it with an opset from {FIRST_OPSET} to {LATEST_OPSET},"
                 " or convert it with onnx.version_converter.",
             )
+        self.labels, self.fixed = number_labels(model.graph), selection.fixed_inputs
         self.interface = Interface(model, selection, source)
         functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         reading = Reading(Constants(source, folder), functions)
@@ -70,11 +73,12 @@ class _GraphReader:
 
     def read(self) -> Graph:
         network = self.scope.network
-        inputs = {tensor.name: Value.of(network, tensor) for tensor in self.interface.inputs}
+        fixed = fix_inputs(self.interface.inputs, self.fixed, self.source)
+        inputs = {t.name: Value.of(network, fixed.get(t, t)) for t in self.interface.inputs}
         self.scope.names.update(inputs)
         self._read_layers(inputs)
         outputs = [(name, self._output(name)) for name in self.interface.outputs]
-        return finish(network, list(inputs.values()), outputs)
+        return finish(network, [x for x in inputs.values() if x.data is None], outputs, self.labels)
 
     def _read_layers(self, inputs: dict[str, Value]) -> None:
         unsupported: dict[str, list[int]] = {}

@@ -19,6 +19,15 @@ FIRST_OPSET = 7
 LATEST_OPSET = min(29, defs.onnx_opset_version())
 """The importers follow the definitions up to here."""
 
+CLASSICAL = "ai.onnx.ml"
+"""The domain of classical models. Later versions of its operators only add attributes."""
+
+_ADOPTED = {
+    "LayerNormalization": ("LayerNormalization", 17),
+    "SimplifiedLayerNormalization": ("RMSNormalization", 23),
+}
+"""onnxruntime's optimizer writes these at any opset. Each has its standard name and first opset."""
+
 _OPTIONAL = defs.OpSchema.FormalParameterOption.Optional
 
 
@@ -87,6 +96,10 @@ class Schema:
 
 @cache
 def find_schema(operator: str, opset: int) -> Schema:
+    if operator.startswith(f"{CLASSICAL}."):
+        return Schema(defs.get_schema(operator.rpartition(".")[2], 5, CLASSICAL))
+    operator, first = _ADOPTED.get(operator, (operator, 0))
+    opset = max(opset, first)
     try:
         definition = defs.get_schema(operator, min(opset, 2**31 - 1))
     except defs.SchemaError:

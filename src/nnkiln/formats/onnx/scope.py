@@ -17,7 +17,7 @@ from nnkiln.formats.onnx.container import Constants
 from nnkiln.formats.onnx.dataflow import needed_nodes
 from nnkiln.formats.onnx.layer import Item, Layer, as_value
 from nnkiln.formats.onnx.operators import IMPORTERS, SPELLED_OUT
-from nnkiln.formats.onnx.schemas import LATEST_OPSET, attribute_value, find_schema
+from nnkiln.formats.onnx.schemas import CLASSICAL, LATEST_OPSET, attribute_value, find_schema
 from nnkiln.formats.reading import UnsupportedError
 from nnkiln.support.names import quoted
 
@@ -107,7 +107,7 @@ class Scope:
             return self._expand(function, node, items, attributes)
         if not self.reading.knows(node):
             raise UnsupportedLayerError(name)
-        if name == node.op_type:
+        if name == node.op_type or node.domain == CLASSICAL:
             schema = find_schema(name, self.opset)
             schema.check(items, attributes, len(node.output))
             if name in SPELLED_OUT:

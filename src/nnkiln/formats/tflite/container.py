@@ -57,12 +57,14 @@ class StoredTensor:
     zero_points: Array
     quantized_dimension: int
     storage: str | None
-    """Says how the tensor is kept, if it is no plain array: "sparse", say."""
+    """Says how the tensor is kept, if it is in a way that cannot be read."""
     variable: bool
     """Whether a layer keeps its state here."""
     signature: Shape
     """The shape, with OPEN for each length that may change."""
     ranked: bool
+    sparsity: Any = None
+    """The schema's accessor, if `data` holds only some of a constant's elements."""
 
     def admits(self, shape: Shape) -> bool:
         """Whether the file allows this shape. Older ones give a tensor of unknown rank none."""
@@ -239,7 +241,7 @@ class Container:
             _check_index(buffer, len(self._buffers), "buffer")
         parameters = table.Quantization()
         storages = {
-            "sparse": table.Sparsity() is not None,
+            "sparse": table.Sparsity() is not None and not buffer,
             "kept in another file": table.ExternalBuffer() != 0,
             "quantized in a custom way": parameters is not None and parameters.DetailsType() != 0,
         }
@@ -259,6 +261,7 @@ class Container:
             bool(table.IsVariable()),
             signature if len(signature) == len(shape) else shape,
             bool(table.HasRank()),
+            table.Sparsity(),
         )
 
     def _layer(self, table: Any, tensor_count: int) -> StoredLayer:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from nnkiln.formats.tflite.control import CONTROLS
 from nnkiln.formats.tflite.layer import MOVABLE, Importer
 from nnkiln.formats.tflite.operators import IMPORTERS
+from nnkiln.formats.tflite.volumes import VOLUMES
 
 _EVERY_TYPE = {source for source, _ in MOVABLE}
 
 
 def operator_table() -> str:
     """Markdown, with one row for all the operators that take the same types."""
-    rows = {"any": sorted(CONTROLS)}
+    rows = {"any": sorted(CONTROLS), "float32": sorted(VOLUMES)}
     for name in sorted(IMPORTERS):
         plain = name.removeprefix("custom operator ").strip("'")
         rows.setdefault(_types(IMPORTERS[name]), []).append(plain)

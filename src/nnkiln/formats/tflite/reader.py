@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from nnkiln.formats.fixed_inputs import fix_inputs
 from nnkiln.formats.limits import LimitError, check_work
 from nnkiln.formats.reading import (
     AGAIN,
@@ -23,6 +24,7 @@ from nnkiln.formats.tflite.operators import IMPORTERS
 from nnkiln.formats.tflite.operators.custom import custom_importers
 from nnkiln.formats.tflite.scope import Reading, Scope
 from nnkiln.formats.tflite.variables import Variables
+from nnkiln.formats.tflite.volumes import VOLUMES
 from nnkiln.ir import Graph, Tensor
 from nnkiln.support.errors import InputError
 from nnkiln.support.names import quoted
@@ -65,7 +67,8 @@ class _GraphReader:
     def __init__(self, container: Container, source: str, selection: Selection) -> None:
         self.source, self.selection = source, selection
         importers = IMPORTERS | custom_importers(selection.custom_operators)
-        self.scope = Scope(Reading(container, importers, CONTROLS | OFFLOADED), 0, [], Variables())
+        controls = CONTROLS | OFFLOADED | VOLUMES
+        self.scope = Scope(Reading(container, importers, controls), 0, [], Variables())
         self.stored = self.scope.stored
         self.interface = Interface(self.stored, selection, source)
 
@@ -78,9 +81,11 @@ class _GraphReader:
         for position, index in enumerate(self.stored.inputs):
             if index in inputs and bgr_mark(position) in marks:
                 inputs[index] = replace(inputs[index], bgr=True)
+        fixed = fix_inputs(list(inputs.values()), self.selection.fixed_inputs, self.source)
         for index, tensor in inputs.items():
-            scope.bind(index, tensor)
+            scope.bind(index, fixed.get(tensor, tensor))
         scope.given = set(inputs)
+        inputs = {index: tensor for index, tensor in inputs.items() if tensor not in fixed}
         self._read_layers()
         outputs = tuple(map(self._output, interface.outputs))
         graph = Graph((), outputs, tuple(scope.nodes), scope.variables.state())

@@ -11,6 +11,7 @@ import numpy as np
 from nnkiln.formats.limits import check_shape
 from nnkiln.formats.reading import FourBitTensor, UnsupportedError
 from nnkiln.formats.tflite.container import StoredTensor
+from nnkiln.formats.tflite.sparsity import densified
 from nnkiln.ir import Array, Quantization, Tensor
 from nnkiln.support.names import quoted
 
@@ -26,7 +27,7 @@ def import_tensor(stored: StoredTensor) -> Tensor:
         raise UnsupportedError(f"with a tensor that is {stored.storage}")
     if stored.type == "complex64":
         stored = replace(stored, type="float32", shape=(*stored.shape, 2))
-    packed = stored.type == "int4" and stored.data.size > 0
+    packed = stored.type == "int4" and stored.data.size > 0 and not stored.sparsity
     if stored.type not in DTYPES and not packed:
         raise UnsupportedError(f"with {stored.type} tensors")
     if min(stored.shape, default=0) < 0:
@@ -40,6 +41,10 @@ def import_tensor(stored: StoredTensor) -> Tensor:
 
 
 def _data(stored: StoredTensor, dtype: np.dtype[Any], what: str) -> Array | None:
+    if stored.sparsity:
+        whole = stored.data[: stored.data.size - stored.data.size % dtype.itemsize]
+        values = whole.view(dtype.newbyteorder("<")).astype(dtype)
+        return densified(values, stored.shape, stored.sparsity, what)
     needed = math.prod(stored.shape) * dtype.itemsize
     if needed and not stored.data.size:
         return None

@@ -4,6 +4,7 @@ from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.fourier.spectrum import Spectrum
 from nnkiln.backend.kernels.portable import (
     audio,
+    classical,
     custom_operators,
     detection,
     elementwise,
@@ -30,6 +31,7 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     *matrices.KERNELS,
     *recurrent.KERNELS,
     *audio.KERNELS,
+    *classical.KERNELS,
     *detection.KERNELS,
     *custom_operators.KERNELS,
     *rings.KERNELS,

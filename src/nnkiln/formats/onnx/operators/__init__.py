@@ -5,9 +5,11 @@ To add an operator, write its importer in its family's module and list it in tha
 
 from nnkiln.formats.onnx.layer import Importer
 from nnkiln.formats.onnx.operators import (
+    classical,
     constants,
     control,
     elementwise,
+    fused,
     indexing,
     matrices,
     movement,
@@ -19,13 +21,16 @@ from nnkiln.formats.onnx.operators import (
     sampling,
     sequences,
     spectra,
+    trees,
     windows,
 )
 
 _FAMILIES = (
+    classical,
     constants,
     control,
     elementwise,
+    fused,
     indexing,
     matrices,
     movement,
@@ -37,6 +42,7 @@ _FAMILIES = (
     sampling,
     sequences,
     spectra,
+    trees,
     windows,
 )
 

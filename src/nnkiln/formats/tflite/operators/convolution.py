@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +10,10 @@ from ai_edge_litert import schema_py_generated as schema
 
 from nnkiln.formats.limits import check_limit, check_shape
 from nnkiln.formats.reading import FourBitTensor, UnsupportedError
+from nnkiln.formats.tflite.container import custom
 from nnkiln.formats.tflite.draft import Draft, Exporter, integers
 from nnkiln.formats.tflite.layer import Imported, Importer, Layer, alike
+from nnkiln.formats.tflite.operators.custom import option_bytes
 from nnkiln.formats.tflite.operators.options import (
     activation_code,
     read_activation,
@@ -39,6 +42,8 @@ from nnkiln.ir.ops.sliding import same_padding
 Operands = tuple[Tensor, Tensor, Tensor]
 
 _INT32 = schema.TensorType.INT32
+_C_SAME, _C_VALID = 1, 2
+"""As TFLite's C interface numbers them, which is not as its schema does."""
 _MOST_PHASES = 1024
 """Each phase of a transposed convolution becomes a convolution of its own."""
 
@@ -79,6 +84,26 @@ def read_transposed(layer: Layer) -> Imported:
     phases = window.rows.stride * window.columns.stride
     check_limit(phases, _MOST_PHASES, "cells in a transposed convolution's stride")
     return TransposeConv2D(window, (shape[1], shape[2]), **arithmetic), operands
+
+
+def read_mediapipe_transposed(layer: Layer) -> Imported:
+    """Its options are a C structure: the padding, and the strides across and down."""
+    if len(words := option_bytes(layer)) < 12:
+        raise ValueError("its options are damaged")
+    padding, *strides = struct.unpack_from("<3i", words)
+    if padding not in (_C_SAME, _C_VALID) or min(strides) < 1:
+        raise ValueError("its options are damaged")
+    check_limit(strides[0] * strides[1], _MOST_PHASES, "cells in a transposed convolution's stride")
+    operands, arithmetic = _read_weighted(layer, TransposeConv2D, schema.TransposeConvOptionsT())
+    image, weights, _ = (tensor.shape for tensor in operands)
+    if len(image) != 4:
+        raise ValueError(f"its input must have 4 dimensions, but has shape {image}")
+    axes, size = [], []
+    for length, taps, stride in zip(image[1:3], weights[1:3], strides[::-1], strict=True):
+        cropped = max(taps - (length - 1) % stride - 1, 0) if padding == _C_SAME else 0
+        axes.append(Axis(taps, stride, 1, cropped // 2, cropped - cropped // 2))
+        size.append((length - 1) * stride + taps - cropped)
+    return TransposeConv2D(Window(*axes), (size[0], size[1]), **arithmetic), operands
 
 
 def _read_weighted(
@@ -175,6 +200,7 @@ IMPORTERS = {
     "DEPTHWISE_CONV_2D": Importer(read_depthwise, _TYPES),
     "FULLY_CONNECTED": Importer(read_dense, _TYPES),
     "TRANSPOSE_CONV": Importer(read_transposed, _TYPES, source=2),
+    custom("Convolution2DTransposeBias"): Importer(read_mediapipe_transposed, alike("float32")),
 }
 EXPORTERS: dict[type[Operator], Exporter] = {
     Conv2D: write_conv,

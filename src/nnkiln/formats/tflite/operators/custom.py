@@ -21,7 +21,7 @@ _MOST_OPTION_BYTES = 2**20
 _MOST_OPERANDS = 64
 
 
-def _option_bytes(layer: Layer) -> bytes:
+def option_bytes(layer: Layer) -> bytes:
     with following_offsets():
         table = layer.stored.table
         check_limit(table.CustomOptionsLength(), _MOST_OPTION_BYTES, "bytes in a layer's options")
@@ -32,7 +32,7 @@ class Settings:
     """A custom operator's options, which are a FlexBuffers map."""
 
     def __init__(self, layer: Layer) -> None:
-        self._bytes = _option_bytes(layer)
+        self._bytes = option_bytes(layer)
 
     def real(self, name: str, default: float | None = None) -> float:
         value = default
@@ -73,6 +73,6 @@ def custom_importers(codes: Sequence[str]) -> dict[str, Importer]:
             uses[stem] += 1
             functions[key] = f"custom{uses[stem] if uses[stem] > 1 else ''}_{stem}"
         shapes = tuple(tensor.shape for tensor in layer.outputs)
-        return Custom(code, _option_bytes(layer), shapes, functions[key]), inputs
+        return Custom(code, option_bytes(layer), shapes, functions[key]), inputs
 
     return {custom(code): Importer(partial(read, code), ()) for code in codes}

@@ -11,7 +11,7 @@ from ai_edge_litert import schema_py_generated as schema
 from nnkiln.formats.limits import MAX_RANK
 from nnkiln.formats.reading import UnsupportedError, resolve_axis
 from nnkiln.formats.tflite.draft import Draft, Exporter, integers
-from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer, quantized
+from nnkiln.formats.tflite.layer import MOVABLE, Imported, Importer, Layer, alike, quantized
 from nnkiln.formats.tflite.operators.options import read_activation
 from nnkiln.ir import Node, Operator, Tensor
 from nnkiln.ir.ops import Activation, Concatenation, Reshape, Split, Transpose
@@ -128,7 +128,14 @@ def _closed(lengths: Sequence[int], rest: int) -> tuple[int, ...]:
     return tuple(rest if length == _OPEN else length for length in lengths)
 
 
+def read_densify(layer: Layer) -> Imported:
+    """A sparse constant is expanded when it is first read."""
+    source = layer.constant(0, "values")
+    return Reshape(source.shape), (source,)
+
+
 IMPORTERS = {
+    "DENSIFY": Importer(read_densify, alike("float32", "float16", "int8")),
     "RESHAPE": Importer(read_reshape, _RESHAPED),
     "SQUEEZE": Importer(read_squeeze, _RESHAPED),
     "EXPAND_DIMS": Importer(read_expand_dims, _RESHAPED),
