@@ -72,8 +72,8 @@ class Fpu(Thumb):
     def accumulate(self, products: Sequence[tuple[Register, Register, Register]]) -> None:
         """Each is a sum and two factors. Unfused, they go in pairs, so that no VADD waits."""
         if self.fused:
-            for product in products:
-                self.emit("vfma.f32", *product)
+            for operands in products:
+                self.emit("vfma.f32", *operands)
             return
         for first in range(0, len(products), 2):
             pair = list(zip(self._products, products[first : first + 2], strict=False))

@@ -57,7 +57,11 @@ def _cubics(curve: _Curve) -> Array:
         if piece in (-1, 0):
             rows.append([origin, *polynomial.polyfit(x, (y - origin) / x, 2)])
         else:
-            rows.append(list(polynomial.polyfit(x, y, 3)))
+            # The terms nearly cancel, so each lower one makes up for the rounding of those above.
+            rows.append([])
+            for degree in (3, 2, 1, 0):
+                rows[-1].insert(0, float(np.float32(polynomial.polyfit(x, y, degree)[-1])))
+                y = y - rows[-1][0] * x**degree
     return np.array(rows, np.float32)
 
 

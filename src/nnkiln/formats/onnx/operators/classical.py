@@ -110,7 +110,7 @@ def _linear(layer: Layer, offsets: str) -> Value:
     count = max(numbers(layer, "coefficients").size // x.shape[1], 1)
     scores = _times(x, _matrix(layer, "coefficients", layer.get("targets", count), x.shape[1]))
     if offsets == "rho":
-        return scores + numbers(layer, "rho")[0]
+        return scores + float(numbers(layer, "rho")[0])
     return plus(scores, layer, offsets)
 
 
