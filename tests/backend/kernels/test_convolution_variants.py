@@ -8,6 +8,7 @@ import nnkiln
 from tests.execute.toolchains.installed import ARM_GCC
 from tests.support.compiled import load_built
 from tests.support.draws import Draws
+from tests.support.oracles import litert_reference
 from tests.support.sweeps import quick
 from tests.support.typed_layers import TypedBuilder, oracle_for
 from tests.support.variants import assert_every_variant_agrees
@@ -108,7 +109,9 @@ def test_other_types(dtype, typed, target, cc):
         b.conv(b.image((1, 3, 5, 1403), dtype), 5, 1, **typed),
         b.conv(b.image((1, 1, 1, 200), dtype), 15, 1, **typed),
     ]
-    assert_every_variant_agrees(b, outputs, target, cc, oracle_for(dtype))
+    # TFLite Micro has no 4-bit weights with 16-bit activations.
+    oracle = litert_reference if typed and dtype == "int16" else oracle_for(dtype)
+    assert_every_variant_agrees(b, outputs, target, cc, oracle)
 
 
 @pytest.mark.parametrize(
