@@ -22,16 +22,29 @@ TRUTH = {
 }
 
 
+def drawn():
+    rng = np.random.default_rng(0)
+    anything = rng.integers(0, 0xFF800000, 2000, np.uint32).view(np.float32)
+    anything[np.isnan(anything)] = 1
+    dense = np.linspace(-17, 17, 8705)
+    return fed(np.hstack([SPECIAL, anything, dense, rng.normal(0, 40, 2000)]), "f4")
+
+
+def test_helium_has_a_vector_logarithm():
+    x = drawn()
+    model, inputs = model_of([Case("LOG", [x], [like(x)])])
+    build = compiled(model, "cortex-m55")
+    assert "helium formula" in {step.kernel for step in build.program.steps}
+    with build.open() as device, np.errstate(all="ignore"):
+        np.testing.assert_allclose(device.run(*inputs)[0], np.log(x.value.astype(float)), 4e-7)
+
+
 @pytest.mark.parametrize(
     ("cc", "float_abi"),
     [(ARM_GCC, "hard"), pytest.param(None, "soft", marks=pytest.mark.sweep)],
 )
 def test_accuracy_over_the_whole_range(cc, float_abi):
-    rng = np.random.default_rng(0)
-    anything = rng.integers(0, 0xFF800000, 2000, np.uint32).view(np.float32)
-    anything[np.isnan(anything)] = 1
-    dense = np.linspace(-17, 17, 8705)
-    x = fed(np.hstack([SPECIAL, anything, dense, rng.normal(0, 40, 2000)]), "f4")
+    x = drawn()
     model, inputs = model_of([Case(name, [x], [like(x)]) for name in TRUTH])
     with closing(each_variant()) as turns:
         next(turns)

@@ -8,6 +8,7 @@ from nnkiln.backend.kernels.assembly.assembler import Register
 from nnkiln.backend.kernels.contract import Op
 from nnkiln.backend.kernels.isa.helium.assembler import Helium
 from nnkiln.backend.kernels.isa.helium.formula import Translation, table_of
+from nnkiln.backend.kernels.isa.helium.logarithm import with_logarithms
 from nnkiln.backend.kernels.isa.helium.runs import Run
 from nnkiln.backend.kernels.requantizers.lane_formula import lane_formula
 from nnkiln.backend.lowering import core
@@ -19,7 +20,7 @@ class Lanewise(Run[Op]):
     broadcasts = True
 
     def choose_lanes(self) -> int:
-        self._formula = lane_formula(self.op, flushing=True)
+        self._formula = with_logarithms(lane_formula(self.op, flushing=True))
         self.constants = table_of(self._formula)
         return 4
 

@@ -149,6 +149,8 @@ class Translation:
                 return vector
             case "cast":
                 return self._cast(arguments[0], term.dtype)
+            case "reinterpret":
+                return self._own(arguments[0])
             case "+" | "-" | "*" if wide:
                 return self._arithmetic(term)
             case "/" if term.dtype == INT32 and _is_constant(arguments[1]) and fixed[-1] > 0:
