@@ -65,7 +65,7 @@ def test_inspect_says_that_it_predicts(tmp_path, capsys):
             main(["inspect", str(tmp_path / "m.tflite"), "--npu", "Neural_ART", *more])
         printed.append(capsys.readouterr().out)
     assert "A prediction for neural-art" in printed[0]
-    assert "--expand-softmax" in printed[0]
+    assert "cut it off" in printed[0]
     report = json.loads(printed[1])
     assert report["npu"]["predicted"]
     assert [layer["device"] for layer in report["layers"]] == ["neural-art", "cortex-m4"]

@@ -34,15 +34,17 @@ class OffloadedKernel(Kernel[Job[Meaning]]):
     alignment = CACHE_LINE
     """With regions of whole lines, invalidating a buffer cannot lose the data of other code."""
 
-    @classmethod
-    def variants(cls, step: Step, target: Target) -> Iterator[Callable[[], Kernel[Job[Meaning]]]]:
-        """The subclass of the job's family. It is plain C, so any core can call the NPU."""
-        assert isinstance(step.op, Job)
-        yield partial(find_npu(step.op.meaning.npu).accelerator.kernel, step, target)
-
     def cost(self, rows: int) -> Cost:
         return Cost(_CALL_INSTRUCTIONS)
 
 
-KERNELS: list[type[Kernel[CoreOperator]]] = [OffloadedKernel]  # type: ignore[type-abstract]
-"""Only its `variants` is used."""
+class _ByFamily(OffloadedKernel[Meaning]):
+    """It is never built. A family's kernel is plain C, so any core can call any NPU."""
+
+    @classmethod
+    def variants(cls, step: Step, target: Target) -> Iterator[Callable[[], Kernel[Job[Meaning]]]]:
+        assert isinstance(step.op, Job)
+        yield partial(find_npu(step.op.meaning.npu).accelerator.kernel, step, target)
+
+
+KERNELS: list[type[Kernel[CoreOperator]]] = [_ByFamily]  # type: ignore[type-abstract]
