@@ -102,7 +102,8 @@ def test_only_the_rows_that_padding_reaches_are_computed_again():
     b.mean(b.conv(b.conv(b.input((1, 30, 5, 3)), 4), 4))
     build = assert_streams(b, hop=2)
     # Each end has one such row after the first layer, and two after the second.
-    assert executed_macs(build) == (2 + 2) * 5 * 4 * 27 + (2 + 4) * 5 * 4 * 36
+    # The first layer's oldest row is a step of its own, so its upper nine weights are dropped.
+    assert executed_macs(build) == 5 * 4 * ((2 + 2) * 27 - 9 + (2 + 4) * 36)
     assert build.verify(count=20).passed
 
 
