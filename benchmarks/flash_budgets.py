@@ -95,7 +95,7 @@ def _row(name: str) -> list[object]:
     shares = (
         "-" if x is None else f"{x:.1f}" for x in (found.before, found.after, found.agreement)
     )
-    slower = f"{found.cycles / found.full_cycles - 1:+.0%}"
+    slower = f"{found.cycles / found.full_cycles - 1:+z.0%}"
     sizes = found.full_bytes, CASES[name].budget, found.flash_bytes
     return [name, *sizes, *shares, slower, round(found.seconds)]
 
