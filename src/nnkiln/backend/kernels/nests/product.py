@@ -16,12 +16,12 @@ import numpy as np
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.nests.convolution import Op, Pixels, Site, TiledConvolution
-from nnkiln.backend.kernels.nests.staging import Layout, Staging
+from nnkiln.backend.kernels.nests.unpacking import Layout, Unpacking
 from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.ir import Array
 
-_STAGE = "(uint32_t *)(void *)scratch"
+_WEIGHTS_IN_SCRATCH = "(uint32_t *)(void *)scratch"
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,13 +37,13 @@ class Call:
     streamed: bool = True
     """Whether the routine marks its reads of the weights. If not, it reads each from flash once."""
     layout: Layout | None = None
-    """Of the streams, if they are staged."""
+    """Of the streams, if they are unpacked."""
     blocks: int = 1
     channels: int = 0
-    """Staged records may be cut into blocks of so many channels, with a call for each."""
+    """Unpacked records may be cut into blocks of so many channels, with a call for each."""
 
     @property
-    def staged(self) -> tuple[Layout, int]:
+    def unpacked(self) -> tuple[Layout, int]:
         """The layout, and the records in a block."""
         assert self.layout
         words = self.weights.shape[1] - self.layout.header
@@ -53,8 +53,8 @@ class Call:
 class MatrixProduct(TiledConvolution[Op]):
     """An instruction set supplies the routines. It gives the same object for the same routine."""
 
-    staging: Staging | None = None
-    """If set, the scratch starts with `staged_words` for weights, and the panel follows."""
+    unpacking: Unpacking | None = None
+    """If set, the scratch starts with `unpacked_words` for weights, and the panel follows."""
 
     @abstractmethod
     def im2col(self, pixels: Pixels) -> Routine | None:
@@ -93,76 +93,78 @@ class MatrixProduct(TiledConvolution[Op]):
         return list(found.values())
 
     @cached_property
-    def _staged(self) -> list[Call]:
+    def _unpacked(self) -> list[Call]:
         """A call for each stream. All tiles have the same streams."""
-        if not self.staging:
+        if not self.unpacking:
             return []
         first = self.stretches(min(self.step.rows, self.most_rows or self.step.rows))[0]
         return [calls[0] for calls in self._by_weights(first.pixels)]
 
     @cached_property
     def _stays(self) -> bool:
-        """Whether all the weights fit in scratch, and so are staged only once for a band."""
-        return self.op.groups == 1 and all(call.blocks == 1 for call in self._staged)
+        """Whether all the weights fit in scratch, and so are unpacked only once for a band."""
+        return self.op.groups == 1 and all(call.blocks == 1 for call in self._unpacked)
 
     @cached_property
     def _rooms(self) -> list[int]:
-        return [self.staging.room(*call.staged) for call in self._staged if self.staging]
+        return [self.unpacking.room(*call.unpacked) for call in self._unpacked if self.unpacking]
 
     @cached_property
-    def staged_words(self) -> int:
+    def unpacked_words(self) -> int:
         return sum(self._rooms) if self._stays else max(self._rooms, default=0)
 
     @cached_property
     def _packed(self) -> list[Array]:
-        staging, calls = self.staging, self._staged
-        return [staging.pack(c.weights, c.staged[0], c.blocks) for c in calls if staging]
+        unpacking, calls = self.unpacking, self._unpacked
+        return [unpacking.pack(c.weights, c.unpacked[0], c.blocks) for c in calls if unpacking]
 
-    def _staging_cost(self) -> Cost:
-        staging, calls = self.staging, self._staged
-        instructions = sum(c.blocks * staging.instructions(*c.staged) for c in calls if staging)
+    def _unpacking_cost(self) -> Cost:
+        unpacking, calls = self.unpacking, self._unpacked
+        instructions = sum(
+            c.blocks * unpacking.instructions(*c.unpacked) for c in calls if unpacking
+        )
         return Cost(instructions, flash_reads=sum(each[0].nbytes for each in self._packed))
 
-    def _stage(self, unit: Unit, index: int, place: int, group: str) -> str:
-        call, packed = self._staged[index], self._packed[index]
+    def _unpack(self, unit: Unit, index: int, place: int, group: str) -> str:
+        call, packed = self._unpacked[index], self._packed[index]
         words = packed.shape[1]
         block = counter("block", call.blocks), words // call.blocks
         source = linear(unit.constant("weights", packed), (group, words), block)
-        assert self.staging
-        return self.staging.call(unit, *call.staged, linear(_STAGE, place), source)
+        assert self.unpacking
+        return self.unpacking.call(unit, *call.unpacked, linear(_WEIGHTS_IN_SCRATCH, place), source)
 
     def cost(self, rows: int) -> Cost:
-        return super().cost(rows) + self._staging_cost() if self._stays else super().cost(rows)
+        return super().cost(rows) + self._unpacking_cost() if self._stays else super().cost(rows)
 
     def tile_cost(self, pixels: Pixels) -> Cost:
         im2col, calls = self.plan(pixels)
         costs = [each.cost for each in (im2col, self.transform(pixels)) if each]
         costs += [call.blocks * call.routine.cost for call in calls]
-        if not self.staging:
+        if not self.unpacking:
             costs += [Cost(flash_reads=c.weights[0].nbytes) for c in calls if not c.streamed]
-        return total(costs if self._stays else [*costs, self._staging_cost()])
+        return total(costs if self._stays else [*costs, self._unpacking_cost()])
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        staged = range(len(self._staged) if self._stays else 0)
-        lines = [self._stage(unit, index, sum(self._rooms[:index]), "0") for index in staged]
+        unpacked = range(len(self._unpacked) if self._stays else 0)
+        lines = [self._unpack(unit, index, sum(self._rooms[:index]), "0") for index in unpacked]
         return lines + super().write(unit, rows)
 
     def write_tile(self, unit: Unit, pixels: Pixels, site: Site) -> list[str]:
         im2col = self.plan(pixels)[0]
-        skipped = 4 * self.staged_words // np.dtype(self.scratch_type.removesuffix("_t")).itemsize
+        skipped = 4 * self.unpacked_words // np.dtype(self.scratch_type.removesuffix("_t")).itemsize
         panel = linear(site.scratch, skipped) if im2col else site.source
         lines = [f"{im2col.add_to(unit)}({site.source}, {panel});"] if im2col else []
         if transform := self.transform(pixels):
             lines.append(f"{transform.add_to(unit)}({panel});")
         for index, calls in enumerate(self._by_weights(pixels)):
             first, body = calls[0], []
-            if not self.staging:
+            if not self.unpacking:
                 stream = site.group, first.weights.shape[1]
                 weights = linear(unit.constant("weights", first.weights), stream)
             elif self._stays:
-                weights = linear(_STAGE, sum(self._rooms[:index]))
+                weights = linear(_WEIGHTS_IN_SCRATCH, sum(self._rooms[:index]))
             else:
-                weights, body = _STAGE, [self._stage(unit, index, 0, site.group)]
+                weights, body = _WEIGHTS_IN_SCRATCH, [self._unpack(unit, index, 0, site.group)]
             for call in calls:
                 block = counter("block", call.blocks), call.channels
                 output = linear(site.output, call.output, block)

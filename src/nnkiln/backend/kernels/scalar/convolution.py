@@ -12,7 +12,7 @@ import numpy as np
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.nests.convolution import Pixel, Pixels
 from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
-from nnkiln.backend.kernels.nests.staging import STACK_BYTES, Layout, Staging, narrow_range
+from nnkiln.backend.kernels.nests.unpacking import STACK_BYTES, Layout, Unpacking, narrow_range
 from nnkiln.backend.kernels.scalar import lanes
 from nnkiln.backend.kernels.scalar.im2col import Im2col
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
@@ -42,7 +42,7 @@ class _Part:
     streams: Array
     layout: Layout
     calls: int = 1
-    """Staged weights come a few blocks at a time, and `blocks` is for each call."""
+    """Unpacked weights come a few blocks at a time, and `blocks` is for each call."""
 
 
 class Convolution(MatrixProduct[core.Convolution]):
@@ -53,14 +53,16 @@ class Convolution(MatrixProduct[core.Convolution]):
     @classmethod
     def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], Convolution]]:
         lone = step.rows * step.output.shape[2] == 1
-        for narrow in (lone, not lone):
+        for narrow in (True,) if lone else (False, True):
             for small_code in (False, True):
                 yield partial(cls, step, target, small_code, narrow)
         assert isinstance(step.op, core.Convolution)
         if (values := narrow_range(step.op)) and len(values) < 2**step.op.weight_bits:
             for block_bytes in (_SMALL_BLOCK,) if lone else (_SMALL_BLOCK, _LARGE_BLOCK):
                 for small_code in (False, True):
-                    yield partial(cls, step, target, small_code, lone, Staging(values, block_bytes))
+                    yield partial(
+                        cls, step, target, small_code, lone, Unpacking(values, block_bytes)
+                    )
 
     def __init__(
         self,
@@ -68,10 +70,10 @@ class Convolution(MatrixProduct[core.Convolution]):
         target: Target,
         small_code: bool,
         narrow: bool = False,
-        staging: Staging | None = None,
+        unpacking: Unpacking | None = None,
     ) -> None:
         """If `narrow`, it takes one pixel at a time as it is stored, and a 1x1 needs no panel."""
-        self.narrow, self.staging = narrow, staging
+        self.narrow, self.unpacking = narrow, unpacking
         # Sums of 16-bit values fill a word each.
         widest = lanes.PIXELS if step.output.dtype.itemsize == 1 else 2
         self.widest = 1 if self.narrow else widest
@@ -80,7 +82,7 @@ class Convolution(MatrixProduct[core.Convolution]):
             kind = "dense" if step.rows * step.output.shape[2] == 1 else "low-scratch conv"
             self.name = f"{self.isa.name} {kind}"
         op, isa, taps = self.op, self.isa, self.matrix.shape[1]
-        self._coding = Coding(isa, op, small_code, nibbles=op.weight_bits == 4 and not staging)
+        self._coding = Coding(isa, op, small_code, nibbles=op.weight_bits == 4 and not unpacking)
         stretch = taps
         if self.widest == lanes.PIXELS:
             centred = self.matrix.astype(np.int16) - op.weight_zero_point
@@ -93,11 +95,11 @@ class Convolution(MatrixProduct[core.Convolution]):
         self._parts = self._pack(1 if small_code else most)
         self._in_place = self.narrow and self.flat
         self._tiles: dict[int, list[Call]] = {}
-        self.scratch_bytes = 4 * self.staged_words + self._panel_bytes(self.most_pixels)
+        self.scratch_bytes = 4 * self.unpacked_words + self._panel_bytes(self.most_pixels)
         # No other routines keep as much as the widest.
         widest = min(self.widest, self.most_pixels)
         self.stack_bytes = self.stack_for((Pixel(0, 0, range(self.taps)),) * widest)
-        self.stack_bytes = max(self.stack_bytes, STACK_BYTES if staging else 0)
+        self.stack_bytes = max(self.stack_bytes, STACK_BYTES if unpacking else 0)
 
     def _pack(self, most: int) -> list[_Part]:
         """Blocks that divide the channels evenly need only one routine."""
@@ -109,8 +111,8 @@ class Convolution(MatrixProduct[core.Convolution]):
         for within in (whole.reshape(-1, size), *[rest[None]] * (rest.size > 0)):
             layout = self._coding.layout(self.matrix.shape[1], within.shape[1])
             runs = [(1, len(within))]
-            if self.staging:
-                runs = self.staging.blocks(len(within), 4 * layout.record)
+            if self.unpacking:
+                runs = self.unpacking.blocks(len(within), 4 * layout.record)
             for calls, blocks in runs:
                 run, within = np.split(within, [calls * blocks])
                 streams = [
@@ -128,7 +130,7 @@ class Convolution(MatrixProduct[core.Convolution]):
         return nbytes + -nbytes % 4
 
     def scratch_for(self, rows: int) -> int:
-        return 4 * self.staged_words + self._panel_bytes(rows * self.step.output.shape[2])
+        return 4 * self.unpacked_words + self._panel_bytes(rows * self.step.output.shape[2])
 
     def overlap_offset(self, rows: int) -> int | None:
         return None if self._in_place else super().overlap_offset(rows)

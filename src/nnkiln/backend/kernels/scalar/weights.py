@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.assembler import Register
-from nnkiln.backend.kernels.nests.staging import Layout
+from nnkiln.backend.kernels.nests.unpacking import Layout
 from nnkiln.backend.kernels.scalar.instruction_set import InstructionSet
 from nnkiln.backend.kernels.scalar.machine import INT8, UINT8, Cursor, Machine
 from nnkiln.backend.kernels.scalar.requantizer import choose_requantizer

@@ -27,7 +27,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.weights import Weights, choose_weights
 from nnkiln.backend.kernels.nests.convolution import Pixels, extent
 from nnkiln.backend.kernels.nests.loops import even_share, tile_sizes
 from nnkiln.backend.kernels.nests.product import Call, MatrixProduct
-from nnkiln.backend.kernels.nests.staging import STACK_BYTES, Layout
+from nnkiln.backend.kernels.nests.unpacking import STACK_BYTES, Layout
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.targets import Target
@@ -57,7 +57,7 @@ class Convolution(MatrixProduct[core.Convolution]):
 
     def __init__(self, step: core.Step, target: Target, variant: Variant, weights: Weights) -> None:
         super().__init__(step, target, variant.shared == 1, variant.pixels, 0)
-        self._variant, self._weights, self.staging = variant, weights, variant.staging
+        self._variant, self._weights, self.unpacking = variant, weights, variant.unpacking
         self._element = element_of(self.op.dtype)
         self._tuning = Tuning() if self.small_code else tuning_for(target)
         sizes = self.width, self.input_stride, weights.format.slots, variant.compact
@@ -70,7 +70,9 @@ class Convolution(MatrixProduct[core.Convolution]):
         if self._in_place:
             self.name = "arm-dsp dense"
         self.scratch_bytes = self.scratch_for(step.rows)
-        self.stack_bytes = max(most_stack(len(weights.header)), STACK_BYTES if self.staging else 0)
+        self.stack_bytes = max(
+            most_stack(len(weights.header)), STACK_BYTES if self.unpacking else 0
+        )
 
     def _choose_shape(self, variant: Variant) -> Shape:
         weights = self._weights
@@ -87,7 +89,7 @@ class Convolution(MatrixProduct[core.Convolution]):
     def _size_panel(self, tiles: int) -> None:
         """A panel is part of a row, or some whole rows. The rows of a 1x1 layer are one."""
         each, rows, width = self._shape.pixels, self.step.rows, self.width
-        self.tallest_is_best = not self._variant.stages_layer
+        self.tallest_is_best = not self._variant.keeps_layer
         if self.flat:
             tiles = min(tiles, self._columns.most // each)
             # Bands of so many rows end with a whole tile. One that fills a panel is tall enough.
@@ -124,7 +126,7 @@ class Convolution(MatrixProduct[core.Convolution]):
             columns = min(rows, self.most_rows or 1) * self._columns.span(
                 min(self.width, self.widest)
             )
-        return 4 * (self.staged_words + self._columns.lines * columns)
+        return 4 * (self.unpacked_words + self._columns.lines * columns)
 
     def overlap_offset(self, rows: int) -> int | None:
         return None if self._in_place else super().overlap_offset(rows)
@@ -171,7 +173,7 @@ class Convolution(MatrixProduct[core.Convolution]):
                 sweeps,
                 tabled=self.step.table is not None,
                 shared=bool(self._variant.shared),
-                staged=bool(self.staging),
+                unpacked=bool(self.unpacking),
                 cached=self._tuning.cached_bytes,
             )
             unrolls = hot and pairs == shape.pairs and not self._variant.compact
@@ -180,12 +182,12 @@ class Convolution(MatrixProduct[core.Convolution]):
                 yield from self._block_calls(replace(tile, shape=unrolled), first)
 
     def _block_calls(self, tile: Tile, first: int) -> Iterator[Call]:
-        """Staged weights come a block at a time. An odd last channel has a block of its own."""
+        """Unpacked weights come a block at a time. An odd last channel has a block of its own."""
         together, stop = tile.shape.pairs, first + tile.channels
         runs = [(1, tile.blocks)]
-        if self.staging and tile.blocks * tile.record_bytes > self.staging.block_bytes:
+        if self.unpacking and tile.blocks * tile.record_bytes > self.unpacking.block_bytes:
             odd = tile.channels % 2
-            runs = self.staging.blocks(tile.blocks - odd, tile.record_bytes) + [(1, 1)] * odd
+            runs = self.unpacking.blocks(tile.blocks - odd, tile.record_bytes) + [(1, 1)] * odd
         for blocks, records in runs:
             channels = min(2 * together * records, stop - first)
             routine, sizes = tile_routine(replace(tile, channels=channels))

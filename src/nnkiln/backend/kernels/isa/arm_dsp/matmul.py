@@ -94,7 +94,7 @@ class MatMul(Kernel[core.MatMul]):
         tuning, stride = tuning_for(self.target), self.step.output.strides[2]
         sizes = {"lines": self._lines, "line_step": 4 * pixels, "pixel_step": 4}
         shape = tuning.shape(Halfwords(), pixels, **sizes)
-        tile = Tile(shape, channels, INT8, stride, (self._code,) * 2, uniform=True, staged=True)
+        tile = Tile(shape, channels, INT8, stride, (self._code,) * 2, uniform=True, unpacked=True)
         shape = tuning.unrolled(shape, tile.epilogue_instructions, hot=pixels == self._tiles[0][2])
         return tile_routine(replace(tile, shape=shape))[0]
 

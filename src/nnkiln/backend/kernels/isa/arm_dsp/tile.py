@@ -49,7 +49,7 @@ class Tile:
     """Whether it also takes a pointer to the middle of an output table."""
     shared: bool = False
     """Whether the header starts with its sizes, so that layers of all sizes share the routine."""
-    staged: bool = False
+    unpacked: bool = False
     """Whether its weights are in RAM."""
     cached: int = 0
     """The longest record that stays in the cache of constants."""
@@ -77,7 +77,7 @@ class Tile:
     def rereads(self) -> bool:
         """Whether each tile of the panel must fetch its weights from flash again."""
         alone = all(each.count == 1 for each in self.sweeps)
-        return not self.staged and (alone or self.record_bytes > self.cached)
+        return not self.unpacked and (alone or self.record_bytes > self.cached)
 
 
 def most_stack(header: int) -> int:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from nnkiln.backend.kernels.isa.arm_dsp.tuning import tuning_for
-from nnkiln.backend.kernels.nests.staging import Staging, narrow_range
+from nnkiln.backend.kernels.nests.unpacking import Unpacking, narrow_range
 from nnkiln.backend.lowering import core
 from nnkiln.targets import Target
 
@@ -30,12 +30,12 @@ class Variant:
     """If layers of all sizes share its routine, the periods in a round of the inner loop."""
     nibbles: bool = False
     """Whether the tile itself unpacks 4-bit weights."""
-    staging: Staging | None = None
+    unpacking: Unpacking | None = None
 
     @property
-    def stages_layer(self) -> bool:
+    def keeps_layer(self) -> bool:
         """Whether all the weights are meant to stay in scratch, so that taller bands gain."""
-        return self.staging is not None and self.staging.block_bytes == _LARGE_BLOCK
+        return self.unpacking is not None and self.unpacking.block_bytes == _LARGE_BLOCK
 
 
 def convolution_variants(
@@ -60,12 +60,12 @@ def convolution_variants(
         yield from (replace(each, nibbles=True) for each in (*quick[:2], small[0]))
     if narrow:
         # Either many pixels share each small block, or the whole layer stays for the band.
-        blocks, whole = Staging(narrow, _SMALL_BLOCK), Staging(narrow, _LARGE_BLOCK)
-        yield from (replace(each, staging=blocks) for each in (*quick[1:3], *small))
+        blocks, whole = Unpacking(narrow, _SMALL_BLOCK), Unpacking(narrow, _LARGE_BLOCK)
+        yield from (replace(each, unpacking=blocks) for each in (*quick[1:3], *small))
         if lone:
-            yield replace(quick[0], staging=blocks)
+            yield replace(quick[0], unpacking=blocks)
         else:
-            yield Variant(4, _MOST_TILES, compact=True, staging=blocks)
-            yield from (replace(each, staging=whole) for each in (quick[0], *small[:2]))
+            yield Variant(4, _MOST_TILES, compact=True, unpacking=blocks)
+            yield from (replace(each, unpacking=whole) for each in (quick[0], *small[:2]))
     elif not lone and 0 < tuning_for(target).cached_bytes < 2 * op.weights[0].size + 24:
-        yield from (replace(each, staging=Staging(None, _SMALL_BLOCK)) for each in quick[2::3])
+        yield from (replace(each, unpacking=Unpacking(None, _SMALL_BLOCK)) for each in quick[2::3])

@@ -51,7 +51,7 @@ def narrow_range(op: core.Weighted) -> range | None:
 
 
 @dataclass(frozen=True)
-class Staging:
+class Unpacking:
     values: range | None
     """What the weights lie within. If None, they are only copied."""
     block_bytes: int
