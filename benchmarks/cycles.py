@@ -8,8 +8,8 @@ SILICON = {
     "cortex-m33": (4.64, 16.7, 9.48, 0.495, 1.86),
     "cortex-m7": (3.17, 11.4, 6.67, 0.303, 1.19),
 }
-"""Millions of cycles, for the models of `BASELINE` in order: the best results of MLPerf Tiny's rounds
-0.7 to 1.3 on the STM32L4R5, STM32U575 and STM32H7A3, times their clocks. None is known for an M55."""
+"""Millions of cycles, for the models of `BASELINE` in order: the best results of MLPerf Tiny's
+rounds 0.7 to 1.3 on the STM32L4R5, STM32U575 and STM32H7A3, times their clocks."""
 
 
 def row(position: int, model: str) -> list[str]:
