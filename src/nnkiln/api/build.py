@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -20,7 +20,7 @@ from nnkiln.execute.devices.agent import DEFAULT_BAUD, SerialBoard
 from nnkiln.execute.profile import Profile, profile, summarize
 from nnkiln.execute.toolchains import Toolchain
 from nnkiln.execute.verify import DEFAULT_TOLERANCE, Verification, verify
-from nnkiln.export import export
+from nnkiln.export import PACKAGES, export
 from nnkiln.export.conflicts import Case, check_conflicts
 from nnkiln.export.exporter import Files, Product
 from nnkiln.export.fitting import overflow
@@ -32,9 +32,11 @@ from nnkiln.report.folder import save_build
 from nnkiln.report.groups import with_groups
 from nnkiln.report.offload import with_partition
 from nnkiln.support.declarations import from_keywords
-from nnkiln.support.errors import InputError
+from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.options import Extras, Options, PixelFormat, Resize, TaskKind
 from nnkiln.support.progress import announce
+
+_OF_EACH_CORE = ("target", "ram_bytes", "flash_bytes")
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,8 @@ class Build:
     program: Program = field(repr=False)
     _layout: Layout | None = field(default=None, repr=False)
     _processing: Processing = field(default_factory=Processing, repr=False)
+    _retarget: Callable[[str], Build] | None = field(default=None, repr=False, compare=False)
+    """Compiles the same for another target, unless the user's choices fix the core."""
 
     @property
     def name(self) -> str:
@@ -104,9 +108,36 @@ class Build:
         """
         extras = from_keywords(Extras, keywords)
         self._check(extras)
+        if extras.package:
+            return self._save_package(Path(folder), extras.package)
         files = export(replace(self._product, extras=extras)).files
         contents = {**files.sources, **files.others}
         return save_build(Path(folder), self.report(), contents, files.editable)
+
+    def _save_package(self, folder: Path, kind: str) -> list[Path]:
+        """The report is that of the last core, with a summary of each."""
+        package, target = PACKAGES[kind], self.toolchain.target
+        package.check_name(self.name)
+        builds = [self]
+        if self._retarget:
+            builds = [self._for_package(each, self._retarget) for each in package.targets]
+        elif target.name != "portable" and target.architecture not in package.architectures:
+            raise InputError(
+                f"--package {kind} cannot hold code for {target.name}",
+                f"Leave --target out, or choose from {', '.join(package.targets)}.",
+            )
+        files = package.write([build._product for build in builds])
+        reports = [build.report() for build in builds]
+        cores = [{key: report[key] for key in _OF_EACH_CORE} for report in reports]
+        report = reports[-1] | {"package": {"kind": kind, "cores": cores}}
+        return save_build(folder, report, files.others, files.editable)
+
+    def _for_package(self, target: str, retarget: Callable[[str], Build]) -> Build:
+        try:
+            return replace(retarget(target), _processing=self._processing)
+        except CheckError as error:
+            advice = f"That is the package's code for {target}. --target leaves other cores out."
+            raise CheckError(error.summary, *error.details, advice) from error
 
     def open(self, *, port: str | None = None, baud: int = DEFAULT_BAUD) -> Device:
         """Start the code: natively, on the target's emulator, or on the board at a serial port."""

@@ -85,7 +85,11 @@ def compile(model: Model, target: str | None = None, **keywords: Any) -> Build:
         raise type(error)(f"{model.path}: {error.summary}", *error.details) from error
     if notices := tuple(float_edge_notices(program)):
         graph = replace(graph, notices=graph.notices + notices)
-    return Build(replace(model, graph=graph), options, toolchain, program, layout)
+    any_core = target is None and not (board or options.npu or options.group_targets)
+    retarget = partial(compile, model, **keywords) if any_core else None
+    return Build(
+        replace(model, graph=graph), options, toolchain, program, layout, _retarget=retarget
+    )
 
 
 def tvmc_compile(arguments: Mapping[str, object] | Namespace) -> list[Path]:

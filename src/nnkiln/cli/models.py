@@ -113,6 +113,8 @@ def compile(
     with working():
         paths = build.save(folder, **extras)
     names = [path.relative_to(folder).as_posix() for path in paths]
+    if extras["package"]:
+        names = list(dict.fromkeys("".join(name.partition("/")[:2]) for name in names))
     for notice in saving_notices(paths[-1]):
         note(notice)
 

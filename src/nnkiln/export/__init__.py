@@ -4,7 +4,10 @@ from __future__ import annotations
 
 from nnkiln.export import (
     agent,
+    arduino,
     cmake,
+    cmsis_pack,
+    esp_idf,
     fastrpc,
     jobs,
     library,
@@ -32,6 +35,12 @@ EXPORTERS = (
     Exporter(zephyr.write, lambda _, x: x.project),
 )
 """In order: each sees the sources that those before it wrote."""
+
+PACKAGES = {
+    "arduino": arduino.PACKAGE,
+    "esp-idf": esp_idf.PACKAGE,
+    "cmsis-pack": cmsis_pack.PACKAGE,
+}
 
 
 def prepare(options: Options) -> Options:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from nnkiln.export.fitting import runs_on
 from nnkiln.ir import Graph
@@ -21,6 +21,7 @@ class Case:
     graph: Graph
     target: Target
     options: Options
+    extras: Extras = field(default_factory=Extras)
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,11 @@ def _jobs(case: Case) -> list[Offloaded]:
     return [node.op for node in case.graph.nodes if isinstance(node.op, Offloaded)]
 
 
+def _needs_more(case: Case) -> bool:
+    options = case.options
+    return bool(options.weights_file or options.npu or _jobs(case) or [*custom_nodes(case.graph)])
+
+
 CONFLICTS = (
     Conflict(
         "--groups",
@@ -53,10 +59,22 @@ CONFLICTS = (
         lambda case: case.options.layer_groups is not None,
     ),
     Conflict(
-        "--board --lib --project --agent --fastrpc --port",
+        "--board --lib --project --package --agent --fastrpc --port",
         "a --group-target for another kind of core",
         "They are for one core's image, which could not run that group.",
         _for_another_core,
+    ),
+    Conflict(
+        "--lib --project --agent --fastrpc",
+        "--package",
+        "A package's own tools build it. Write those to another folder.",
+        lambda case: case.extras.package,
+    ),
+    Conflict(
+        "--package",
+        "a model that needs more than its C, if the package is Arduino's",
+        "Its sketch could not run without your weights file, custom operator or NPU driver.",
+        lambda case: case.extras.package == "arduino" and _needs_more(case),
     ),
     Conflict(
         "--trade-offs",
@@ -111,7 +129,8 @@ CONFLICTS = (
 
 def check_conflicts(case: Case, extras: Extras | None = None, *more: str) -> None:
     """`more` are the flags of a command's own that the user gave."""
-    given = (*changed(case.options), *changed(extras or Extras()))
+    case = replace(case, extras=extras or case.extras)
+    given = (*changed(case.options), *changed(case.extras))
     flags = {*more, *(declared.flag for declared, _ in given)}
     if "--model-array" in flags and case.options.compat != "tflm":
         raise InputError("--model-array would have no effect", "It needs --compat tflm.")

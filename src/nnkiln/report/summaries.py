@@ -64,6 +64,14 @@ def _kind(kernels: Sequence[str]) -> str:
 
 
 def show_build(build: Document) -> None:
+    if len(cores := build.get("package", {}).get("cores", ())) > 1:
+        say(f"Compiled {build['model']} for {len(cores)} targets. Your build takes one.", "bold")
+        rows = (
+            (core["target"], format_size(core["ram_bytes"]), format_size(core["flash_bytes"]))
+            for core in cores
+        )
+        table(("Target", "RAM", "Flash"), rows, "<>>")
+        return
     say(f"Compiled {build['model']} for {build['target']}", "bold")
     if estimate := estimate_text(build):
         say(f"  Speed  {estimate}")

@@ -28,6 +28,7 @@ from nnkiln.support.words import split_words
 Goal = Literal["speed", "ram", "flash"]
 FloatAbi = Literal["hard", "softfp", "soft"]
 Compat = Literal["ll_aton", "tflm"]
+PackageKind = Literal["arduino", "esp-idf", "cmsis-pack"]
 PortType = Literal["int8", "uint8", "int16", "float32", "float"]
 PortLayout = Literal["nhwc", "nchw", "chlast", "chfirst"]
 Resize = Literal["stretch", "crop", "letterbox"]
@@ -335,6 +336,12 @@ def _texts(value: Any) -> list[list[str]]:
 class Extras:
     """What `nnkiln compile` and `Build.save` can write besides the model's C."""
 
+    package: PackageKind | None = option(
+        None,
+        FILES,
+        "Write an Arduino or PlatformIO library, an ESP-IDF component or a CMSIS-Pack. Without"
+        " --target, it has code for every core.",
+    )
     lib: bool = option(False, FILES, "Also build the static library libNAME.a.")
     project: bool = option(
         False, FILES, "Add CMake and Zephyr files, and a program that runs the self-test."
