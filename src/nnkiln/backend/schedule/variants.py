@@ -16,8 +16,9 @@ from nnkiln.backend.schedule.task import Task
 
 # What flash is worth: the share of the cycles that is spent to save the same share of flash.
 _LEAST_WORTH, _USUAL_WORTH, _MOST_WORTH = 0.02, 0.3, 30.0
-_FREE_GROWTH = 1.25
-"""By default, flash up to this many times the least has the least worth, and more the usual."""
+_FREE_GROWTH, _FREE_GROWTH_WITHOUT_STALLS = 1.25, 1.5
+"""By default, flash up to so many times the least has the least worth, and more the usual. Where
+flash has no wait states, unrolled code costs no time, so more of it is worth having."""
 _BISECTIONS = 12
 _ROUNDS = 2
 
@@ -49,7 +50,10 @@ class Variants:
 
     @cached_property
     def balanced(self) -> Selection:
-        allowance, paying = _FREE_GROWTH * self.smallest.flash_bytes, self._at(_USUAL_WORTH)
+        timings = (tasks[0].kernel.target.timing for tasks in self._offers)
+        stalls = any(timing and timing.flash for timing in timings)
+        growth = _FREE_GROWTH if stalls else _FREE_GROWTH_WITHOUT_STALLS
+        allowance, paying = growth * self.smallest.flash_bytes, self._at(_USUAL_WORTH)
         return paying if paying.flash_bytes >= allowance else self.within(allowance, _LEAST_WORTH)
 
     def within(self, allowance: float, least_worth: float = _LEAST_WORTH / 10) -> Selection:
