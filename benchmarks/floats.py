@@ -9,18 +9,17 @@ from benchmarks.audio import graph_of, measure, without_stalls
 from benchmarks.tables import GCC, models_folder, print_table
 from nnkiln.formats import network as net
 
-MODELS = ("resnet8_cifar10_f32.tflite", "ad01_f32.tflite", "vww96_f32.tflite")
+MODELS = ("ad01_f32.tflite", "resnet8_cifar10_f32.tflite")
 TRAINED = models_folder().parent / "cases" / "trained"
 ELEMENTS = 2048
 
 
 def network_rows():
     paths = [next(models_folder().rglob(name)) for name in MODELS]
-    for path in (*paths, TRAINED / "gru.onnx", TRAINED / "lstm.onnx"):
+    for path in (TRAINED / "gru.onnx", TRAINED / "lstm.onnx", *paths):
         model = nnkiln.load(path)
-        plain = nnkiln.compile(model, "cortex-m4", cc=GCC, iso_c=True).profile()
         m4, m7 = measure(model), measure(model, "cortex-m7")
-        yield path.name, without_stalls(plain), without_stalls(m4), m7.estimated_cycles
+        yield path.name, without_stalls(m4), m4.estimated_cycles, m7.estimated_cycles
 
 
 def function_rows():
@@ -45,7 +44,7 @@ def classical_rows():
 
 
 if __name__ == "__main__":
-    print_table(["Cycles", "M4, ISO C", "M4", "STM32H7A3"], network_rows())
+    print_table(["Cycles", "M4", "STM32L4R5", "STM32H7A3"], network_rows())
     heads = ["An element", "Instructions, ISO C", "Cycles, ISO C", "Instructions", "Cycles"]
     print_table(heads, function_rows())
     print_table(["Model", "M4 cycles", "Flash", "RAM"], classical_rows())

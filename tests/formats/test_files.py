@@ -122,9 +122,9 @@ def test_what_a_file_has_that_is_not_compiled_is_named():
     assert "only signature 'serving_default' is compiled, and not 'second'" in notice
 
 
-def test_a_cut_before_a_loop_names_the_loop():
+def test_a_frozen_recurrent_model_is_read_after_its_front_end():
     pytest.importorskip("tensorboard")
-    with pytest.raises(InputError, match=r"(?s)not supported.*NextIteration"):
-        read_model(
-            corpus_path("cases/refused/kws_gru_frozen.pb"), Selection(cut_inputs=("Reshape",))
-        )
+    path = corpus_path("cases/refused/kws_gru_frozen.pb")
+    with pytest.raises(InputError, match=r"--cut-inputs Reshape\."):
+        read_model(path)
+    assert read_model(path, Selection(cut_inputs=("Reshape",))).outputs[0].shape == (1, 12)

@@ -35,11 +35,8 @@ def read_model(path: Path, selection: Selection | None = None) -> Graph:
         read = _read_configured if configuration.recognises(data) else _read
         graph = carry_state(read(path, data, selection), selection.state, str(path))
     graph = with_channel_order(graph, selection.channel_order)
-    if unfixed := {tensor.name for tensor in graph.inputs} & set(selection.fixed_inputs):
-        raise InputError(
-            f"input {min(unfixed)!r} of {path} cannot be fixed",
-            "--fix-input is for ONNX and TFLite models.",
-        )
+    if selection.fixed_inputs and not (tflite.recognises(data) or re.match(_ONNX_START, data)):
+        raise InputError(f"--fix-input is for ONNX and TFLite models, and {path} is neither")
     graph = fuse_front_end(_hearing(graph, selection))
     source = SourceFile(path.name, hashlib.sha256(data).hexdigest(), selection.flags())
     return replace(graph, source=source)

@@ -34,10 +34,8 @@ def _read(nodes: Sequence[StoredNode], source: str, selection: Selection) -> Gra
     outputs = _find(nodes, selection.cut_outputs, source) or _ends(nodes, cut)
     needed = needed_nodes(nodes, outputs, cut)
     reached = {*outputs, *(port for position in needed for port in nodes[position].inputs)}
-    # What feeds only a loop's way back is not followed. The walk then refuses the loop by name.
-    loops = any(nodes[position].op == "NextIteration" for position in needed)
     for port in cut:
-        if port not in reached and not loops:
+        if port not in reached:
             raise idle_cut(source, port_name(nodes, port))
     _check_kinds(nodes, needed, source)
     ports = cut + [(n, 0) for n in sorted(needed) if nodes[n].op in PLACEHOLDERS]
@@ -106,7 +104,10 @@ def _check_kinds(nodes: Sequence[StoredNode], needed: Sequence[int], source: str
             )
         if node.op in DECODERS:
             heavy = (nodes[n] for n in needed if nodes[n].op in ("Conv2D", "MatMul"))
-            start = next((port_name(nodes, port) for n in heavy for port in n.inputs), "NODE")
+            shaped = (n for n in needed if nodes[n].op == "Reshape" and nodes[n].inputs)
+            features = [(n, 0) for n in shaped if nodes[nodes[n].inputs[0][0]].op == "Mfcc"]
+            starts = [*features, *(port for n in heavy for port in n.inputs)]
+            start = port_name(nodes, starts[0]) if starts else "NODE"
             raise InputError(
                 f"{source} starts by decoding a file, which is not supported",
                 f"Node {quoted(node.name)} is {node.op}.",
