@@ -69,7 +69,7 @@ def test_every_command_says_that_it_dropped_a_row(nnkiln, command):
     b = Builder()
     b.dense(b.input((1, 2, 3)), 3)
     Path("steps.tflite").write_bytes(b.tflite())
-    Path("steps.csv").write_text("1,2,3\n" * 5)
+    Path("steps.csv").write_text("1,2,3.5\n" * 5)
     name, *options = command.split()
     assert "the last 1 row(s)" in nnkiln(name, "steps.tflite", *options, "steps.csv").err
 

@@ -40,6 +40,21 @@ def test_a_tidl_network_keeps_its_bytes_and_its_order_of_colours(tmp_path):
             assert stored[0, :, 0, 0].tolist() == planes
 
 
+def test_a_segmenter_picks_its_classes_from_integers(tmp_path):
+    n = tidl.Network()
+    x = n.layer(tidl.DATA, [], (1, 3, 6, 6), scale=255)
+    x = n.layer(tidl.CONVOLUTION, [x], (1, 4, 6, 6), tidl.convolution_words(3, 4, 1))
+    n.weights(4, 3, 1, 1)
+    n.layer(tidl.DATA, [n.layer(tidl.ARG_MAX, [x], (1, 1, 6, 6))], None)
+    model = nnkiln.load(n.save(tmp_path))
+    sample = (n.rng.integers(0, 256, (1, 3, 6, 6)).astype(np.uint8),)
+    result = quantized(model, [sample], tmp_path)
+    (best,) = (node for node in result.graph.nodes if node.op.name == "ARG_MAX")
+    (ours,), (real,) = (Interpreter(each.graph).run(sample) for each in (result, model))
+    assert best.inputs[0].dtype == np.int8 and ours.dtype == np.uint8
+    assert np.mean(ours == real) > 0.9
+
+
 def test_a_quantized_ssd_lists_what_litert_lists(tmp_path):
     samples = np.random.default_rng(0).normal(size=(16, 1, 1, 4, 9, 11)).astype(np.float32)
     model = nnkiln.load(saved(tmp_path, *ssd(keep=5)))

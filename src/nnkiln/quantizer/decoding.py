@@ -1,8 +1,8 @@
 """Set aside the last layers of a model, where they only turn its scores into answers.
 
-Those are an SSD's suppression with all that follows it, and the rounding of probabilities to
-bytes. A small change in a score reorders a list or moves a byte, so no error can be measured after
-them. The rest is quantized and measured, and they are put back behind it as they were.
+Those are an SSD's suppression with all that follows it, and the conversion of probabilities or
+classes to the output's type. A small change in a score reorders a list or moves a byte, so errors
+are measured before them. The rest is quantized, and they are put back behind it as they were.
 """
 
 from __future__ import annotations
@@ -13,8 +13,11 @@ from dataclasses import dataclass, replace
 from nnkiln.ir import Graph, Node, Tensor, ops
 from nnkiln.ir.ops.detection import DetectionPostProcess
 
-_TO_BYTES = ("CAST", "ROUND", "MUL")
-"""From the output back to the softmax."""
+_CONVERSIONS = (
+    (("CAST", "ROUND", "MUL", "SOFTMAX"), "float32"),
+    (("CAST", "RESHAPE", "ARG_MAX"), "int32"),
+)
+"""From an output back to the last layer that is quantized, with that layer's type."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Decoding:
 
 
 def split_decoding(graph: Graph) -> tuple[Graph, Decoding]:
-    aside = {node for output in graph.outputs for node in _rounding(graph, output)}
+    aside = {node for output in graph.outputs for node in _conversion(graph, output)}
     for node in graph.nodes:
         follows = any(graph.producers.get(tensor) in aside for tensor in node.inputs)
         if follows or isinstance(node.op, DetectionPostProcess):
@@ -64,9 +67,10 @@ def split_decoding(graph: Graph) -> tuple[Graph, Decoding]:
     return replace(graph, outputs=handed, nodes=rest), Decoding(nodes, handed, graph.outputs)
 
 
-def _rounding(graph: Graph, tensor: Tensor) -> list[Node]:
+def _conversion(graph: Graph, tensor: Tensor) -> list[Node]:
     chain: list[Node] = []
-    while (node := graph.producers.get(tensor)) and len(chain) < len(_TO_BYTES):
+    while (node := graph.producers.get(tensor)) and len(chain) < 4:
         chain, tensor = [*chain, node], node.inputs[0]
-    rounds = tuple(each.op.name for each in chain) == _TO_BYTES
-    return chain if rounds and node and isinstance(node.op, ops.Softmax) else []
+        if (tuple(each.op.name for each in chain), node.outputs[0].dtype.name) in _CONVERSIONS:
+            return chain[:-1]
+    return []

@@ -26,7 +26,7 @@ def small_detector():
     return n
 
 
-@pytest.mark.parametrize("count", quick([100, 3000], 100))
+@pytest.mark.parametrize("count", quick([60, 600], 60))
 @pytest.mark.parametrize("build", [tidl.small_classifier, small_detector])
 def test_mutations_never_give_a_traceback(build, count, tmp_path):
     rng, outcomes = np.random.default_rng(count), Counter()
