@@ -69,7 +69,7 @@ def split_decoding(graph: Graph) -> tuple[Graph, Decoding]:
 
 def _conversion(graph: Graph, tensor: Tensor) -> list[Node]:
     chain: list[Node] = []
-    while (node := graph.producers.get(tensor)) and len(chain) < 4:
+    while (node := graph.producers.get(tensor)) and node.inputs and len(chain) < 4:
         chain, tensor = [*chain, node], node.inputs[0]
         if (tuple(each.op.name for each in chain), node.outputs[0].dtype.name) in _CONVERSIONS:
             return chain[:-1]
