@@ -122,7 +122,9 @@ class Planner:
             if not only_moves(node):
                 nodes[node] = self._possible(node, choices.get(node.layers[-1], Precision.FLOAT))
         for node in filter(only_moves, graph.nodes):
-            if writer := graph.producers.get(node.inputs[0]):
+            writer = graph.producers.get(node.inputs[0])
+            # Whole numbers that were just cast are like an input: their readers decide.
+            if writer and not (writer.op.name == "CAST" and is_real(writer.output)):
                 wanted = nodes[writer]
             else:
                 readers = list(self._readers(node, nodes, edges)) or [Precision.FLOAT]
