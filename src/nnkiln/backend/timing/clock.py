@@ -20,6 +20,8 @@ class Clock:
         self.pipeline = pipeline
         self.now = 0
         """The cycle in which the next instruction starts, if it neither waits nor pairs."""
+        self.waited = 0
+        """The cycles in which an instruction waited for a result or for a unit."""
         self._results: dict[str, tuple[int, tuple[int, ...]]] = {}
         self._busy: dict[str, int] = {}
         self._last: Operation | None = None
@@ -42,6 +44,7 @@ class Clock:
         """`short` says that it is encoded in 16 bits."""
         rule = self.pipeline.rules.get(operation.kind, _PLAIN)
         start = self.start_of(operation)
+        self.waited += max(start - self.now, 0)
         cycles = rule.cycles + rule.indexed * operation.indexed
         if rule.words_a_cycle:
             cycles += -(-operation.words // rule.words_a_cycle)

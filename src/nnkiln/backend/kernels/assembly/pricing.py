@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import groupby
 
 from nnkiln.backend.kernels.assembly.records import Block, Instruction
@@ -36,8 +36,14 @@ class Price:
 
 
 def operation_of(instruction: Instruction, registers: Mapping[str, str]) -> Operation:
-    operands = ", ".join(instruction.operands)
-    return decode(instruction.mnemonic, _NAME.sub(lambda m: registers.get(m[0], m[0]), operands))
+    pieces = _pieces(instruction.operands)
+    return decode(instruction.mnemonic, "".join(map(registers.get, pieces, pieces)))
+
+
+@cache
+def _pieces(operands: tuple[str, ...]) -> list[str]:
+    """Each name is a piece of its own."""
+    return re.split(f"({_NAME.pattern})", ", ".join(operands))
 
 
 class Pricer:

@@ -157,7 +157,10 @@ def _order(pipeline: Pipeline, bundles: tuple[_Bundle, ...], wraps: bool) -> Seq
 
     best: Sequence[int] = given
     least = run_cycles(pipeline, run(given), wraps)
-    if least * (1 + pipeline.dual_issue) <= count:
+    if pipeline.dual_issue:
+        if 2 * least <= count:
+            return given
+    elif not Clock(pipeline).run(run(given)[-WARM_UP:] * wraps + run(given)).waited:
         return given
     # An instruction never passes one that is outside its window, so those need no comparing.
     before = [
