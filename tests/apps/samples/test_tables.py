@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from nnkiln import InputError
-from nnkiln.apps.samples import Preprocessing, read_samples
+from nnkiln.apps.samples import read_samples
 from nnkiln.ir import Quantization, Tensor
 
 ROW = Tensor("row", (1, 3), np.dtype(np.float32))
@@ -45,21 +45,9 @@ def test_a_row_may_be_one_step_of_a_sample(tmp_path, shape, expected):
     assert read(tmp_path, "1,2,3\n4,5,6\n", tensor).tolist() == (expected or [1, 4, 2, 5, 3, 6])
 
 
-def test_whole_numbers_that_could_be_stored_or_real_are_refused(tmp_path):
+def test_whole_numbers_are_stored_values_and_fractions_are_real(tmp_path):
     tensor = Tensor("row", (1, 3), np.dtype(np.int8), Quantization((0.5,), (10,)))
-    with pytest.raises(InputError, match=r"--std 1\. For stored ones give --mean=10 --std 2\."):
-        read(tmp_path, "1,2,3\n", tensor)
-    for given, expected in (((0, 1), [12, 14, 16]), ((10, 2), [1, 2, 3])):
-        ((sample,),) = read_samples(tmp_path / "x.csv", [tensor], Preprocessing.parse(*given))
-        assert sample.ravel().tolist() == expected
-
-
-def test_whole_numbers_that_can_be_only_one_kind_are_taken_as_that(tmp_path):
-    fine = Tensor("row", (1, 3), np.dtype(np.int8), Quantization((1 / 255,), (-128,)))
-    assert read(tmp_path, "-128,0,90\n", fine).tolist() == [-128, 0, 90]
-    coarse = Tensor("row", (1, 3), np.dtype(np.int8), Quantization((8.0,), (0,)))
-    assert read(tmp_path, "-800,0,16\n", coarse).tolist() == [-100, 0, 2]
-    tensor = Tensor("row", (1, 3), np.dtype(np.int8), Quantization((0.5,), (10,)))
+    assert read(tmp_path, "1,2,3\n", tensor).tolist() == [1, 2, 3]
     assert read(tmp_path, "1,2,3.5\n", tensor).tolist() == [12, 14, 17]
 
 

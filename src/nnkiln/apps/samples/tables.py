@@ -15,7 +15,6 @@ from nnkiln.apps.samples.rows import LABEL_HEADINGS, Table, is_number
 from nnkiln.apps.samples.source import Source, only_input
 from nnkiln.apps.samples.values import Sample, squeezed, wanted
 from nnkiln.ir import Array, Tensor
-from nnkiln.ir.ops.formula import extremes
 from nnkiln.support.errors import InputError
 
 _BOOKKEEPING = (*LABEL_HEADINGS, "", "unnamed: 0", "id", "index", "time", "timestamp")
@@ -40,39 +39,6 @@ class _Body:
             yield np.array([self.table.number(cells[column], where) for column in self.columns])
 
 
-class _Census:
-    """Tells whether a table for a quantized input holds real values or stored ones."""
-
-    def __init__(self, tensor: Tensor) -> None:
-        self._tensor, self._nonzero, self._remote, self._storable = tensor, 0, 0, True
-        self._open = tensor.quantization is not None and (tensor.scale, tensor.zero_point) != (1, 0)
-        """Whether every number so far is whole, and the two readings would differ."""
-
-    def add(self, row: Array) -> None:
-        self._open = self._open and bool((row == np.rint(row)).all())
-        if self._open:
-            low, high = extremes(self._tensor.dtype)
-            steps = row / self._tensor.scale + self._tensor.zero_point
-            self._storable &= bool(low <= row.min() and row.max() <= high)
-            self._nonzero += int(np.count_nonzero(row))
-            self._remote += int(((steps < 2 * low - high) | (steps > 2 * high - low)).sum())
-
-    def holds_stored_values(self, path: Path) -> bool:
-        """They are not real if most would lie a whole range's width outside the input's range."""
-        if not self._open or 2 * self._remote > self._nonzero:
-            return self._open
-        if not self._storable:
-            return False
-        tensor = self._tensor
-        raise InputError(
-            f"{path} has only whole numbers, which could be real values or stored ones",
-            f"The input {tensor.name!r} is {tensor.dtype}, with the scale {tensor.scale:.9g}"
-            f" and the zero point {tensor.zero_point}.",
-            "For real values give --std 1. For stored ones give"
-            f" --mean={tensor.zero_point} --std {1 / tensor.scale:.9g}.",
-        )
-
-
 def open_table(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessing) -> Source:
     tensor = only_input(path, inputs)
     lengths = squeezed(tensor.shape) or (1,)
@@ -80,10 +46,9 @@ def open_table(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessin
     channels_first = {lengths[0]} - widths if len(lengths) == 2 else set()
     body, notices = _find_body(Table(path), tensor, widths | channels_first)
     each = tensor.size // len(body.columns)
-    total, census = 0, _Census(tensor)
+    total, whole = 0, True
     for row in body.rows(each):
-        total += 1
-        census.add(row)
+        total, whole = total + 1, whole and bool((row == np.rint(row)).all())
     count, rest = divmod(total, each)
     if not count:
         raise InputError(
@@ -91,9 +56,9 @@ def open_table(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessin
         )
     if rest:
         notices.append(f"the last {rest} row(s) of {path} are too few for a sample of {each}")
-    stored = not preprocessing.normalizes and census.holds_stored_values(path)
+    stored = whole and tensor.quantization is not None and not preprocessing.normalizes
     if stored:
-        notices.append(f"{path} is far from the input's real range, so it holds stored values")
+        notices.append("a table of whole numbers holds the input's stored values, not real ones")
     target = Tensor(tensor.name, tensor.shape, tensor.dtype) if stored else tensor
 
     def read() -> Iterator[Sample]:
