@@ -56,7 +56,9 @@ class Package:
 
 
 def contents(product: Product) -> dict[str, str | bytes]:
-    return {**product.files.sources, **product.files.others}
+    """The folder `pipeline` is left out: it spreads layer groups over a system's threads."""
+    files = {**product.files.sources, **product.files.others}
+    return {file: each for file, each in files.items() if not file.startswith("pipeline/")}
 
 
 def split_common(
