@@ -1,4 +1,4 @@
-"""A static library that links silently into firmware built by GCC or Clang."""
+"""A static library that links silently into firmware built by GCC, Clang, Keil or IAR."""
 
 from __future__ import annotations
 
@@ -31,6 +31,7 @@ def build_library(name: str, files: Mapping[str, str], toolchain: Toolchain) -> 
             file: _NEUTRAL_ABI + text if file.endswith(".c") else text
             for file, text in files.items()
         }
+        toolchain = replace(toolchain, cflags=(*_only_standard(toolchain), *toolchain.cflags))
     elif toolchain.target.pointer_bytes == 8 or toolchain.target.architecture == "arm":
         # Programs under an operating system are position-independent by default.
         toolchain = replace(toolchain, cflags=("-fPIC", *toolchain.cflags))
@@ -44,6 +45,14 @@ def build_library(name: str, files: Mapping[str, str], toolchain: Toolchain) -> 
         run_tool([*ZIG, "ar", "rcsD", output, *members], f"cannot make {output.name}")
 
     return cached(list(map(str, objects)), f"lib{name}.a", make).read_bytes()
+
+
+def _only_standard(toolchain: Toolchain) -> list[str]:
+    """Keep out of the objects what only their own compiler's tools know."""
+    if toolchain.family != "gcc":
+        return ["-fno-addrsig"]
+    # On Armv6-M, GCC's jump tables call libgcc's __gnu_thumb1_case_uqi and its like.
+    return ["-fno-jump-tables"] if toolchain.target.kernels == "armv6m" else []
 
 
 def _without_stack_note(content: bytes) -> bytes:
