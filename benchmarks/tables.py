@@ -5,14 +5,21 @@ import sys
 from collections.abc import Iterable
 from pathlib import Path
 
+import platformdirs
+
 GCC = "arm-none-eabi-gcc"
+DOWNLOADS = platformdirs.user_cache_path("nnkiln", appauthor=False) / "corpus"
+
+
+def corpus_folder() -> Path:
+    beside = Path(__file__).resolve().parents[2] / "shared" / "corpus"
+    return Path(os.environ.get("NNKILN_CORPUS") or (beside if beside.is_dir() else DOWNLOADS))
 
 
 def models_folder() -> Path:
-    beside = Path(__file__).resolve().parents[2] / "shared" / "corpus"
-    folder = Path(os.environ.get("NNKILN_CORPUS") or beside) / "models"
+    folder = corpus_folder() / "models"
     if not folder.is_dir():
-        sys.exit("The benchmarks need the corpus; set NNKILN_CORPUS to its folder.")
+        sys.exit("The benchmarks need the corpus. Run: python -m benchmarks.download")
     return folder
 
 

@@ -58,13 +58,14 @@ def label(model, target, options):
 
 def generate(folder, words):
     """Write each chosen case's files, with the nnkiln that this process imports."""
+    sys.path.append(str(CHECKOUT))
     import nnkiln
+    from benchmarks.tables import models_folder
 
-    corpus = Path(os.environ.get("NNKILN_CORPUS") or CHECKOUT.parent / "shared" / "corpus")
     for model, target, options in CASES:
         name = label(model, target, options)
         if all(word in name for word in words):
-            build = nnkiln.compile(nnkiln.load(corpus / "models" / model), target, **options)
+            build = nnkiln.compile(nnkiln.load(models_folder() / model), target, **options)
             for file, text in build.files.items():
                 path = folder / name / file
                 path.parent.mkdir(parents=True, exist_ok=True)
