@@ -22,7 +22,7 @@ from nnkiln.backend.schedule.planner import Planner
 from nnkiln.backend.schedule.stalls import stated_time
 from nnkiln.backend.schedule.task import Task
 from nnkiln.ir import Graph
-from nnkiln.passes import canonicalize
+from nnkiln.passes import canonicalize, with_loops
 from nnkiln.passes.streaming import compute_increments
 from nnkiln.support.errors import CheckError, InputError
 from nnkiln.support.options import Options
@@ -134,7 +134,7 @@ def _usual_tasks(graph: Graph, target: Target) -> Sequence[Task]:
 
 
 def make_planner(graph: Graph, target: Target, options: Options) -> Planner:
-    lowered = lower(compute_increments(canonicalize(graph)))
+    lowered = lower(with_loops(compute_increments(canonicalize(graph))))
     steps = place_workspaces(arrange_ports(lowered, graph, options))
     kernels, small_code = _kernels(target, options), options.optimize == "flash"
     return Planner(

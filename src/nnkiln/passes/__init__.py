@@ -9,6 +9,7 @@ from nnkiln.passes.dilation import fold_dilation
 from nnkiln.passes.floored_layers import find_floored_layers
 from nnkiln.passes.invariants import run_passes
 from nnkiln.passes.layer_fusion import fuse_layers
+from nnkiln.passes.loops import roll_loops
 from nnkiln.passes.negative_scales import remove_negative_scales
 from nnkiln.passes.padding import fold_padding
 from nnkiln.passes.quantized_layers import find_quantized_layers
@@ -56,6 +57,11 @@ def fuse_front_end(graph: Graph) -> Graph:
 def canonicalize(graph: Graph) -> Graph:
     """Prepare a model for lowering. These passes keep every output's bits."""
     return run_passes(graph, PASSES)
+
+
+def with_loops(graph: Graph) -> Graph:
+    """The last pass before lowering, since no other sees into a loop. It too keeps the bits."""
+    return run_passes(graph, [roll_loops])
 
 
 def canonicalize_for_any_device(graph: Graph) -> Graph:

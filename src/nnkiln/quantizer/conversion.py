@@ -17,6 +17,7 @@ from nnkiln.quantizer.needs import Needs
 from nnkiln.quantizer.precision import Plan, Precision, is_real
 from nnkiln.quantizer.scales import Scales
 from nnkiln.quantizer.settings import Settings
+from nnkiln.quantizer.ties import Ties
 from nnkiln.quantizer.weights import WeightQuantizer, quantize_bias
 
 Form = tuple[np.dtype[Any], Quantization | None]
@@ -39,6 +40,8 @@ class Converter:
 
     def __init__(self, graph: Graph, statistics: Statistics, settings: Settings) -> None:
         self.graph, self.statistics, self.settings = graph, statistics, settings
+        self.ties = Ties(graph)
+        self.ties.pool(statistics)
         self.needs = {each: Needs(graph, statistics.histograms, each) for each in _INTEGER}
         self.weights = WeightQuantizer(statistics.moments, settings)
 
@@ -51,7 +54,7 @@ class _Conversion:
         graph, histograms = shared.graph, shared.statistics.histograms
         self._graph, self._shared, self._plan = graph, shared, plan
         self._scales = {
-            each: Scales(graph, plan, each, histograms, needs, shared.settings.ranges)
+            each: Scales(graph, plan, each, histograms, needs, shared.settings.ranges, shared.ties)
             for each, needs in shared.needs.items()
         }
         self._nodes: list[Node] = []

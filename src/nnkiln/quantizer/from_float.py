@@ -47,7 +47,7 @@ class FloatQuantizer:
         self.real, self._settings, self.mixtures = real, settings, mixtures
         self._front_end = find_front_end(real)
         self._converter = Converter(real, statistics, settings)
-        self._planner = Planner(real, settings, self._floats(), kept)
+        self._planner = Planner(real, settings, self._floats(), kept, self._converter.ties.layers)
         self.comparison = Comparison(real, samples, mixtures)
         self._tried: dict[tuple[Precision, ...], tuple[Written, list[OutputError]]] = {}
 

@@ -63,12 +63,18 @@ class Planner:
     """Turns a choice for each part into a plan.
 
     `floats` are the nodes and edges that stay float unless the user says otherwise, and `kept`
-    is what the user says of layers.
+    is what the user says of layers. A layer in `leaders` takes the precision of another.
     """
 
     def __init__(
-        self, graph: Graph, settings: Settings, floats: Set[Node | Tensor], kept: Mapping[int, str]
+        self,
+        graph: Graph,
+        settings: Settings,
+        floats: Set[Node | Tensor],
+        kept: Mapping[int, str],
+        leaders: Mapping[int, int],
     ) -> None:
+        self._leaders = {n: leader for n, leader in leaders.items() if not {n, leader} & set(kept)}
         self._graph, usual = graph, Precision.named(settings.activations)
         self._kept = {
             node: Precision.named(kept[index])
@@ -88,11 +94,14 @@ class Planner:
             t: self._edges[t] for t in edges if t in graph.inputs
         }
         """Where to start, in the order of running. Layers that are always float are left out."""
-        self.choices.update((node.layers[-1], self._kept.get(node, usual)) for node in computing)
+        self.choices.update((self._part(node), self._kept.get(node, usual)) for node in computing)
         self.choices.update(self._edges.items())
-        self.fixed: set[Part] = {node.layers[-1] for node in computing if node in self._kept}
+        self.fixed: set[Part] = {self._part(node) for node in computing if node in self._kept}
         """The parts that the user chose for."""
         self.fixed.update(edges if settings.edges else ())
+
+    def _part(self, node: Node) -> int:
+        return self._leaders.get(node.layers[-1], node.layers[-1])
 
     def _integer_nodes(self, usual: Precision, floats: Set[Node | Tensor]) -> set[Node]:
         """A light layer that feeds only float ones stays with them.
@@ -120,7 +129,7 @@ class Planner:
         edges = {tensor: choices[tensor] for tensor in self._edges}
         for node in graph.nodes:
             if not only_moves(node):
-                nodes[node] = self._possible(node, choices.get(node.layers[-1], Precision.FLOAT))
+                nodes[node] = self._possible(node, choices.get(self._part(node), Precision.FLOAT))
         for node in filter(only_moves, graph.nodes):
             writer = graph.producers.get(node.inputs[0])
             # Whole numbers that were just cast are like an input: their readers decide.

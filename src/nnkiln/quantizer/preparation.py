@@ -17,6 +17,7 @@ from nnkiln.passes.padding import fold_padding
 from nnkiln.passes.reshapes import merge_reshapes
 from nnkiln.quantizer.equivalents import carry_clamps, substitute_equivalents
 from nnkiln.quantizer.settings import Settings
+from nnkiln.quantizer.ties import share_weights
 from nnkiln.support.errors import InputError
 
 
@@ -49,7 +50,7 @@ def prepare(graph: Graph, settings: Settings) -> Graph:
                 f"It is {node.op.name}, which cannot be written in a quantized TFLite file.",
                 "Quantize the part before or after it, with --cut-outputs or --cut-inputs.",
             )
-    return graph
+    return share_weights(graph)
 
 
 def _with_real_weights(node: Node) -> Node:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,15 @@ class Histogram:
         self._counts = np.zeros(2 ** (32 - _DROPPED_BITS), np.int64)
         if values is not None:
             self.add(values)
+
+    @classmethod
+    def pooled(cls, parts: Sequence[Histogram]) -> Histogram:
+        whole = cls()
+        for part in parts:
+            whole.low, whole.high = min(whole.low, part.low), max(whole.high, part.high)
+            whole.has_nan |= part.has_nan
+            whole._counts += part._counts
+        return whole
 
     def add(self, values: Array) -> None:
         low, high = float(values.min()), float(values.max())

@@ -20,6 +20,7 @@ from nnkiln.quantizer.ranges import (
     union,
     with_headroom,
 )
+from nnkiln.quantizer.ties import Ties
 from nnkiln.support.options import Estimator
 
 _MOST_COARSENING = 2
@@ -42,6 +43,7 @@ class Scales:
         histograms: Mapping[Tensor, Histogram],
         needs: Needs,
         estimator: Estimator,
+        ties: Ties,
     ) -> None:
         self._graph, self._histograms, self._needs = graph, histograms, needs
         self._dtype, self._estimator = precision.dtype, estimator
@@ -60,6 +62,9 @@ class Scales:
         # In order, so that a long chain of joins needs no deep recursion.
         for tensor in filter(is_real, self._writers):
             self.of(tensor)
+        self._tied: dict[Tensor, list[Tensor]] = {}
+        for tensors in ties.tensors:
+            self._tie([t for t in tensors if t in self._chosen and t not in self._pinned])
         for state in graph.state:
             if plan.edges.get(state.current) is precision and state.next.data is None:
                 self._adopt(self._root(state.next), self.of(state.current))
@@ -72,6 +77,13 @@ class Scales:
         if root not in self._chosen:
             self._chosen[root] = self._own(root, self._writers.get(root))
         return self._chosen[root]
+
+    def _tie(self, roots: list[Tensor]) -> None:
+        """Pooled statistics still leave the first and last steps apart: others read them."""
+        self._tied.update(dict.fromkeys(roots, roots))
+        if len(found := {self._chosen[root] for root in roots}) > 1:
+            span = union(*(covered(each, self._dtype) for each in found))
+            self._chosen.update(dict.fromkeys(roots, covering(span, self._dtype)))
 
     def _root(self, tensor: Tensor) -> Tensor:
         return self._roots.get(tensor, tensor)
@@ -129,5 +141,6 @@ class Scales:
 
     def _adopt(self, root: Tensor, quantization: Quantization) -> None:
         if root not in self._pinned:
-            self._pinned.add(root)
-            self._chosen[root] = quantization
+            for each in self._tied.get(root, [root]):
+                self._pinned.add(each)
+                self._chosen[each] = quantization

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from nnkiln.backend.codegen.run import Calls, write_run
 from nnkiln.backend.codegen.steps import StepWriter, can_fail
 from nnkiln.backend.kernels.nests.loops import operand_names
-from nnkiln.backend.kernels.syntax import OUT_OF_LINE, block, indented, linear, when
+from nnkiln.backend.kernels.syntax import OUT_OF_LINE, block, indented, linear, loop, rolled, when
 from nnkiln.backend.kernels.unit import SELF, Unit
-from nnkiln.backend.lowering.control import Loop
+from nnkiln.backend.lowering.control import Counted, Loop
 from nnkiln.backend.lowering.views import View
 from nnkiln.backend.schedule.nested import NestedPlans
 from nnkiln.backend.schedule.plan import Plan
@@ -26,7 +26,7 @@ class NestingWriter(StepWriter):
         if not isinstance(kernel, NestedPlans):
             return super().statements(task, rows)
         names, split = operand_names(task.step), len(task.step.inputs)
-        write = self._loop if isinstance(kernel.op, Loop) else self._branch
+        write = {Loop: self._loop, Counted: self._counted}.get(type(kernel.op), self._branch)
         return [
             f"{self.unit.name}_context inner = *net;",
             f"{self._memory} = scratch;",
@@ -59,6 +59,27 @@ class NestingWriter(StepWriter):
             *self._collect(body, changed),
         ]
         return [*start, *block("for (;;)", each_round)]
+
+    def _counted(self, kernel: NestedPlans, inputs: list[str], outputs: list[str]) -> list[str]:
+        assert isinstance(kernel.op, Counted)
+        (body,) = kernel.plans
+        graph = body.graph
+
+        def rows(names: Sequence[str], views: Sequence[View]) -> dict[str, View]:
+            pairs = zip(names, views, strict=False)
+            return {linear(name, ("turn", view.size)): view for name, view in pairs}
+
+        states = zip(inputs[len(graph.inputs) :], graph.state, strict=True)
+        kept = [graph.state[n] for n in kernel.op.kept]
+        each_round = [
+            *self._run(body, "body", list(rows(inputs, graph.inputs)), graph.outputs),
+            *self._collect(body, rows(outputs, graph.outputs)),
+        ]
+        return [
+            *(self._copy(self._inside(body, view), name, view) for name, view in states),
+            *rolled(loop("turn", kernel.op.rounds, each_round)),
+            *self._collect(body, dict(zip(outputs[len(graph.outputs) :], kept, strict=True))),
+        ]
 
     def _run(
         self, plan: Plan, stem: str, arguments: Sequence[str], wanted: Iterable[View]

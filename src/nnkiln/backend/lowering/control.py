@@ -1,4 +1,4 @@
-"""Branches and loops that run time decides: one step, which holds graphs of its own."""
+"""Branches and loops: one step, which holds graphs of its own."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from nnkiln.backend.lowering.graphs import lower
 from nnkiln.backend.lowering.routines import add_whole_step
 from nnkiln.ir import Graph, Node
 from nnkiln.ir.ops.control import If, While
+from nnkiln.ir.ops.scan import Scan
 from nnkiln.passes import canonicalize
 
 
@@ -17,7 +18,7 @@ from nnkiln.passes import canonicalize
 class Nested(core.CoreOperator):
     whole = True
 
-    graphs: tuple[core.CoreGraph, core.CoreGraph]
+    graphs: tuple[core.CoreGraph, ...]
 
 
 class Branch(Nested):
@@ -32,6 +33,22 @@ class Loop(Nested):
     name = "while"
 
 
+@dataclass(frozen=True, eq=False)
+class Counted(Nested):
+    """Runs its one graph as `Scan` does. That graph's state stays in the scratch meanwhile."""
+
+    name = "loop"
+
+    rounds: int
+    kept: tuple[int, ...]
+
+
+@lowers(Scan)
+def lower_scan(builder: Builder, node: Node, op: Scan) -> None:
+    add_whole_step(builder, node, Counted((_untraced(op.body),), op.rounds, op.kept))
+    builder.steps[-1] = replace(builder.steps[-1], result=None)
+
+
 @lowers(If)
 def lower_if(builder: Builder, node: Node, op: If) -> None:
     add_whole_step(builder, node, Branch((_inner(op.then), _inner(op.otherwise))))
@@ -43,6 +60,10 @@ def lower_while(builder: Builder, node: Node, op: While) -> None:
 
 
 def _inner(graph: Graph) -> core.CoreGraph:
+    return _untraced(canonicalize(graph))
+
+
+def _untraced(graph: Graph) -> core.CoreGraph:
     """Its steps are not traced, since they may run any number of times."""
-    lowered = lower(canonicalize(graph))
+    lowered = lower(graph)
     return replace(lowered, steps=tuple(replace(step, result=None) for step in lowered.steps))

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from nnkiln.backend.lowering import core
 from nnkiln.backend.lowering.builder import Builder, lowers
 from nnkiln.ir import Node, ops
+from nnkiln.ir.ops.scan import Strided
 
 
 @lowers(ops.Reshape)
@@ -23,6 +26,15 @@ def lower_slice(builder: Builder, node: Node, op: ops.Slice) -> None:
     source = builder.view(node.inputs[0])
     for axis, bounds in enumerate(zip(op.begin, op.size, op.step, strict=True)):
         source = source.slice(axis, *bounds)
+    builder.copy(node, source, builder.view(node.output).reshape(source.shape))
+
+
+@lowers(Strided)
+def lower_strided(builder: Builder, node: Node, op: Strided) -> None:
+    whole = builder.view(node.inputs[0])
+    source = replace(whole, offset=whole.offset + op.offset, shape=op.size, strides=op.strides)
+    if op.strides[-1:] != (1,):
+        source = source.expand(len(op.size))
     builder.copy(node, source, builder.view(node.output).reshape(source.shape))
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 
 from nnkiln.backend.kernels.contract import Kernel
-from nnkiln.backend.kernels.cost import Cost, Footprint
+from nnkiln.backend.kernels.cost import Cost, Footprint, total
 from nnkiln.backend.kernels.unit import Unit
-from nnkiln.backend.lowering.control import Loop, Nested
+from nnkiln.backend.lowering.control import Counted, Loop, Nested
 from nnkiln.backend.lowering.core import Step
 from nnkiln.backend.schedule.check import check_plan
 from nnkiln.backend.schedule.plan import Plan
@@ -42,13 +42,12 @@ class NestedPlans(Kernel[Nested]):
         return [line for task in self._tasks for line in task.kernel.start_up(unit, task.band)]
 
     def cost(self, rows: int) -> Cost:
-        costs = [
-            plan.instructions
-            + _COPY_INSTRUCTIONS * sum(v.buffer.nbytes for v in plan.graph.inputs)
-            + _COPY_INSTRUCTIONS * sum(v.buffer.nbytes for v in plan.graph.outputs)
-            for plan in self.plans
-        ]
-        return Cost(_ASSUMED_ROUNDS * sum(costs) if isinstance(self.op, Loop) else max(costs))
+        costs = list(map(_cost, self.plans))
+        if isinstance(self.op, Counted):
+            return total(costs) * self.op.rounds
+        if isinstance(self.op, Loop):
+            return total(costs) * _ASSUMED_ROUNDS
+        return max(costs, key=lambda cost: cost.instructions)
 
     def footprint(self, bands: Iterable[int]) -> Footprint:
         parts = [task.footprint for task in self._tasks]
@@ -59,3 +58,10 @@ class NestedPlans(Kernel[Nested]):
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         raise AssertionError("the emitter writes plans")
+
+
+def _cost(plan: Plan) -> Cost:
+    """Of one run, with the copies in and out."""
+    kernels = total(task.kernel.cost(task.band) * task.calls for task in plan.tasks)
+    copied = sum(view.buffer.nbytes for view in (*plan.graph.inputs, *plan.graph.outputs))
+    return kernels + Cost(plan.instructions - kernels.instructions + _COPY_INSTRUCTIONS * copied)

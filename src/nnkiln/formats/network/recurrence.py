@@ -10,21 +10,20 @@ from nnkiln.formats.network.values import Value, apply, clip
 from nnkiln.ir.ops.gru import Gru
 from nnkiln.ir.ops.recurrent import Lstm
 
-_GATE_FUNCTIONS = ("LOGISTIC", "LOGISTIC", "TANH", "LOGISTIC")
-
 
 def unroll_lstm(op: Lstm, sequence: Value, *operands: Value) -> Sequence[Value]:
-    """All steps share one matrix for each gate, whose sums then have a range of their own."""
+    """The three gates share a matrix. The candidate's sums have a narrower range of their own."""
     weights, recurrent, bias, hidden, cell = operands
     both = concatenate([weights, recurrent], 2)
-    gates = [(both.along(1, n).transpose((1, 0)), bias.along(1, n)) for n in range(4)]
+    gating = concatenate([both.along(1, n) for n in (0, 1, 3)], 0).transpose((1, 0))
+    offsets = concatenate([bias.along(1, n) for n in (0, 1, 3)], 0)
+    proposing, units = both.along(1, 2).transpose((1, 0)), hidden.shape[1]
     time, results = int(not op.time_major), []
     for step in range(sequence.shape[time]):
         seen = concatenate([sequence.along(time, step), hidden], 1)
-        admit, keep, candidate, show = (
-            apply(function, matmul(seen, matrix) + offsets)
-            for function, (matrix, offsets) in zip(_GATE_FUNCTIONS, gates, strict=True)
-        )
+        gates = apply("LOGISTIC", matmul(seen, gating) + offsets)
+        admit, keep, show = (gates[:, n * units : (n + 1) * units] for n in range(3))
+        candidate = apply("TANH", matmul(seen, proposing) + bias.along(1, 2))
         cell = keep * cell + admit * candidate
         cell = cell if op.clip is None else clip(cell, -op.clip, op.clip)
         hidden = show * apply("TANH", cell)
