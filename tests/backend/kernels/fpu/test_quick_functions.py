@@ -11,13 +11,13 @@ from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.support.cases import Case, compiled, fed, like, model_of
 from tests.support.variants import each_variant
 
-# Each has the relative and the absolute error that docs/operators.md states.
+# Each has the relative and the absolute error that docs/kernels/fpu.md states.
 TRUTH = {
     "EXP": (np.exp, 6e-7, 3e-45),
     "LOG": (np.log, 6e-6, 0),
     "SQRT": (np.sqrt, 0, 0),
     "TANH": (np.tanh, 1e-5, 3e-45),
-    "LOGISTIC": (lambda x: 1 / (1 + np.exp(-x)), 2e-4, 1e-38),
+    "LOGISTIC": (lambda x: 1 / (1 + np.exp(-x)), 5e-5, 1e-38),
     "GELU": (lambda x: x / 2 * np.vectorize(math.erfc)(-x / math.sqrt(2)), 1e-6, 3e-7),
 }
 

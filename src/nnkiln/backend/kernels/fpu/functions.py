@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
@@ -23,7 +23,6 @@ from nnkiln.ir import Array
 from nnkiln.ir.ops.formula import terms_of
 from nnkiln.targets import Target
 
-_PIECES = 128
 _NODES = 0.5 - 0.5 * np.cos(np.pi * (np.arange(32) + 0.5) / 32)
 """Chebyshev's, from 0 to 1. A least-squares fit at them is nearly minimax."""
 
@@ -33,26 +32,29 @@ class _Curve:
     function: Callable[[float], float]
     reach: int
     """A power of two. The table covers this far on each side of 0."""
-    below: str
-    above: str
-    """C for the function beyond the table."""
+    pieces: int
+    """Also a power of two."""
+    beyond: str
+    """C for the function outside the table, and for NaN."""
 
 
 _CURVES = {
-    "logistic": _Curve(lambda x: 1 / (1 + math.exp(-x)), 16, "{exp_f32}(x)", "1.0f"),
-    "tanh": _Curve(math.tanh, 8, "-1.0f", "1.0f"),
-    "erfc": _Curve(math.erfc, 4, "2.0f", "0.0f"),
+    "logistic": _Curve(lambda x: 1 / (1 + math.exp(-x)), 8, 64, "1.0f / (1.0f + EXP(-x))"),
+    "tanh": _Curve(math.tanh, 8, 128, "x < 0.0f ? -1.0f : x > 0.0f ? 1.0f : x"),
+    "erfc": _Curve(math.erfc, 4, 128, "x < 0.0f ? 2.0f : x > 0.0f ? 0.0f : x"),
 }
-INSTRUCTIONS = {"exp": 15, "log": 18, "sqrt": 11} | dict.fromkeys(_CURVES, 19)
+INSTRUCTIONS = {"exp": 15, "log": 22, "sqrt": 11} | dict.fromkeys(_CURVES, 19)
 """What each costs, in instructions of average length."""
+PORTABLE_INSTRUCTIONS = {"exp": 65, "log": 58, "sqrt": 105, "logistic": 86, "tanh": 89, "erfc": 115}
+"""Likewise. They run fewer, but many are divisions and VFMAs."""
 
 
 @cache
 def _cubics(curve: _Curve) -> Array:
     """In powers of x itself. The two pieces that touch 0 are exact there."""
     rows = []
-    for piece in range(-_PIECES // 2, _PIECES // 2):
-        x = (piece + _NODES) * 2 * curve.reach / _PIECES
+    for piece in range(-curve.pieces // 2, curve.pieces // 2):
+        x = (piece + _NODES) * 2 * curve.reach / curve.pieces
         y, origin = np.array([curve.function(each) for each in x]), curve.function(0)
         if piece in (-1, 0):
             rows.append([origin, *polynomial.polyfit(x, (y - origin) / x, 2)])
@@ -93,17 +95,18 @@ def add_function(unit: Unit, primitive: str) -> str:
         horner = _horner(unit, np.log2(1 + _NODES) - _NODES, 7, -one)
         return unit.library("fixed_point_log_f32", horner=horner)
     curve = _CURVES[primitive]
-    below = (
-        curve.below.format(exp_f32=unit.library("exp_f32")) if "{" in curve.below else curve.below
-    )
+    beyond, ignored = curve.beyond, 24 - curve.pieces.bit_length()
+    if "EXP" in beyond:
+        beyond = beyond.replace("EXP", add_function(unit, "exp"))
     return unit.library(
         "piecewise_cubic_f32",
         name=primitive,
         table=unit.constant(primitive, _cubics(curve)),
         shift=literal(3.0 * curve.reach),
-        first=int(np.float32(2 * curve.reach).view(np.int32)) >> 16,
-        below=below,
-        above=curve.above,
+        first=int(np.float32(2 * curve.reach).view(np.int32)) >> ignored,
+        ignored=ignored,
+        pieces=curve.pieces,
+        beyond=beyond,
     )
 
 
@@ -118,7 +121,12 @@ class Formula(formula.Formula):
 
     def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
         super().__init__(step, target, small_code)
-        if not small_code:
+        if small_code:
+            self.calls = self.calls | {
+                name: replace(self.calls[name], instructions=instructions)
+                for name, instructions in PORTABLE_INSTRUCTIONS.items()
+            }
+        else:
             self.name = "arm-fpu"
             self.stack_bytes += 96  # The constants that the loop keeps in registers.
             self.calls = self.calls | {

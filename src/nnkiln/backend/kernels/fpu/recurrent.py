@@ -10,7 +10,7 @@ from typing import Self
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.fpu.assembler import Fpu, fusings
-from nnkiln.backend.kernels.fpu.functions import add_function
+from nnkiln.backend.kernels.fpu.functions import INSTRUCTIONS, PORTABLE_INSTRUCTIONS, add_function
 from nnkiln.backend.kernels.portable import recurrent
 from nnkiln.backend.kernels.portable.routines import Meaning
 from nnkiln.backend.kernels.syntax import block, loop, rolled
@@ -82,7 +82,7 @@ class _Tuned(recurrent.FourRows[Meaning]):
 
     def _cost(self, gates: int) -> Cost:
         calls = self.meaning.macs(self.step.node) / (_ROWS * (_PRICED_LENGTH + 1))
-        each = 30 + gates * (65 if self.small_code else 20)
+        each = 30 + gates * (PORTABLE_INSTRUCTIONS if self.small_code else INSTRUCTIONS)["tanh"]
         return calls * self._routine.cost + Cost(each * self.step.output.size)
 
 
