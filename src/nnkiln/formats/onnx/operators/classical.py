@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
+from nnkiln.formats.limits import check_shape
 from nnkiln.formats.network import (
     Value,
     apply,
@@ -155,6 +156,7 @@ def read_svm_classifier(layer: Layer) -> list[Value]:
         return classified(layer, _linear(layer, "rho"))
     if counts.size != classes or counts.min() < 0:
         raise ValueError(f"its vectors_per_class do not suit {classes} classes")
+    check_shape((classes, classes * (classes - 1) // 2), "the table of an SVM's votes")
     coefficients = _matrix(layer, "coefficients", classes - 1, counts.sum())
     kernels, ends = _kernels(layer, counts.sum()), counts.cumsum().tolist()
     spans = map(slice, [0, *ends], ends)
