@@ -54,7 +54,8 @@ def cached(
     limit = parse_size(os.environ.get("NNKILN_CACHE_SIZE") or _DEFAULT_SIZE, "NNKILN_CACHE_SIZE")
     try:
         root.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=root, prefix="work-") as folder:
+        # On Windows, a virus scanner may still have a new file open.
+        with tempfile.TemporaryDirectory("", "work-", root, ignore_cleanup_errors=True) as folder:
             make(Path(folder, name))
             entry = _look_up(recipe, name) or _store(Path(folder, name), recipe)
     except OSError as error:
@@ -87,7 +88,11 @@ def _store(built: Path, recipe: Path) -> Path:
     os.utime(entry.parent)
     # If another process got there first, its copy may be running: leave it.
     if not digest or _digest(entry) != digest:
-        built.replace(entry)
+        try:
+            built.replace(entry)
+        except PermissionError:  # Windows replaces no program that has started meanwhile.
+            if _digest(entry) != digest:
+                raise
     read = {file: _digest(file) for file in _dependencies(work) if work.name not in file}
     draft = work / recipe.name
     draft.write_text(json.dumps({"digest": digest, "read": read}), "utf-8")

@@ -29,19 +29,27 @@ static void nnkiln_end_turn(void)
 #ifdef _WIN32
 static uintptr_t reserve(uintptr_t bytes)
 {
-    return (uintptr_t)VirtualAlloc(NULL, bytes, MEM_RESERVE | MEM_COMMIT, PAGE_NOACCESS);
+    return (uintptr_t)VirtualAlloc(NULL, bytes, MEM_RESERVE, PAGE_NOACCESS);
 }
 
 static uintptr_t permit(uintptr_t start, uintptr_t bytes, uintptr_t writable)
 {
+    /* Windows charges for every committed page, used or not, so the guards stay reserved. */
     DWORD before;
-    return VirtualProtect((void *)start, bytes, writable ? PAGE_READWRITE : PAGE_READONLY, &before);
+    return VirtualAlloc((void *)start, bytes, MEM_COMMIT, PAGE_READWRITE) &&
+           VirtualProtect((void *)start, bytes, writable ? PAGE_READWRITE : PAGE_READONLY, &before);
 }
 
 static LONG WINAPI on_fault(EXCEPTION_POINTERS *fault)
 {
-    if (fault->ExceptionRecord->ExceptionCode == EXCEPTION_ACCESS_VIOLATION)
+    const DWORD code = fault->ExceptionRecord->ExceptionCode;
+    if (code == EXCEPTION_ACCESS_VIOLATION)
         nnkiln_report(nnkiln_trapped, fault->ExceptionRecord->ExceptionInformation[1], NULL, 0);
+    /* Elsewhere, the signal that ends the process names the cause. */
+    if (code == EXCEPTION_ILLEGAL_INSTRUCTION) fputs("Illegal instruction.\n", stderr);
+    if (code == EXCEPTION_INT_DIVIDE_BY_ZERO) fputs("Division by zero.\n", stderr);
+    if (code == EXCEPTION_STACK_OVERFLOW) fputs("Stack overflow.\n", stderr);
+    fflush(stderr);
     return EXCEPTION_EXECUTE_HANDLER;
 }
 
