@@ -15,6 +15,7 @@ from nnkiln.quantizer.evaluation import (
     OutputError,
 )
 from nnkiln.quantizer.front_end import find_front_end
+from nnkiln.quantizer.normalization import use_unit_lengths
 from nnkiln.quantizer.notices import Raised
 from nnkiln.quantizer.outputs import find_mixtures, split_outputs
 from nnkiln.quantizer.precision import Choices, Planner, Precision, only_moves
@@ -39,6 +40,10 @@ class FloatQuantizer:
         self, real: Graph, samples: Samples, settings: Settings, kept: Mapping[int, str]
     ) -> None:
         statistics = calibrate(real, samples, settings, find_front_end(real))
+        if settings.activations == "int8":
+            given, real = real, use_unit_lengths(real, statistics.histograms)
+            if real is not given:
+                statistics = calibrate(real, samples, settings, find_front_end(real))
         mixtures = find_mixtures(real, statistics.peaks, settings)
         if mixtures and settings.split_outputs:
             real = split_outputs(real, mixtures)

@@ -16,6 +16,7 @@ from nnkiln.passes.layer_fusion import fuse_layers
 from nnkiln.passes.padding import fold_padding
 from nnkiln.passes.reshapes import merge_reshapes
 from nnkiln.quantizer.equivalents import carry_clamps, substitute_equivalents
+from nnkiln.quantizer.scores import fold_score_factors
 from nnkiln.quantizer.settings import Settings
 from nnkiln.quantizer.ties import share_weights
 from nnkiln.support.errors import InputError
@@ -41,7 +42,8 @@ def prepare(graph: Graph, settings: Settings) -> Graph:
         return substitute_equivalents(graph, settings)
 
     # Tidying again would recognise the functions that have just been decomposed.
-    for rewrite in (use_equivalents, merge_reshapes, fuse_layers, merge_reshapes, carry_clamps):
+    fusing = (merge_reshapes, fuse_layers, fold_score_factors, merge_reshapes)
+    for rewrite in (use_equivalents, *fusing, carry_clamps):
         graph = run_passes(graph, (rewrite, drop_dead_layers))
     for node in graph.nodes:
         if type(node.op) not in EXPORTERS:

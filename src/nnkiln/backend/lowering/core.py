@@ -236,6 +236,15 @@ class Formula(CoreOperator):
 
 
 @dataclass(frozen=True, eq=False)
+class UnitLength(Formula):
+    """The formula of L2 normalization in int8."""
+
+    zero_point: int = 0
+
+    accepts = CoreOperator.accepts
+
+
+@dataclass(frozen=True, eq=False)
 class Multiply(CoreOperator):
     """Of two int8 values."""
 

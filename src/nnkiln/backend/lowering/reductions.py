@@ -46,6 +46,12 @@ def lower_global_pool(builder: Builder, node: Node, op: ops.Pool2D) -> None:
 @lowers(ops.AlongAxes)
 def lower_along_axes(builder: Builder, node: Node, op: ops.AlongAxes) -> None:
     source, output = builder.view(node.inputs[0]), builder.view(node.output)
+    if op.name == "L2_NORMALIZATION" and output.dtype == np.int8:
+        term, zero_point = op.term.to(output.dtype), node.inputs[0].zero_point
+        builder.map(
+            node, core.UnitLength(op.name.lower(), term, True, zero_point), [source], output
+        )
+        return
     order, kept = op.order(len(source.shape)), len(source.shape) - len(op.axes)
     moved = source.transpose(order)
     shape = (*moved.shape[:kept], math.prod(moved.shape[kept:]))

@@ -238,4 +238,8 @@ class Formula(Kernel[core.Formula]):
         return lines if nest or len(lines) == 1 else ["{", *indented(lines), "}"]
 
 
-KERNELS = (Formula,)
+class UnitLength(Formula):
+    operator = core.UnitLength
+
+
+KERNELS = (Formula, UnitLength)

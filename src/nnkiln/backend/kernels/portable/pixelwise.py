@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from typing import TypeVar
 
 import numpy as np
 
@@ -53,7 +54,32 @@ class ReduceMax(_Reduction[core.ReduceMax]):
         return f"{result} = {value} > {result} ? {value} : {result};"
 
 
-class Softmax(Kernel[core.Softmax]):
+PixelOp = TypeVar("PixelOp", bound=core.CoreOperator)
+
+
+class Pixelwise(Kernel[PixelOp]):
+    """Calls a function for each pixel, which may write over what it reads."""
+
+    @abstractmethod
+    def pixel_cost(self) -> Cost: ...
+
+    @abstractmethod
+    def write_pixel(self, unit: Unit, pointers: str) -> str: ...
+
+    def cost(self, rows: int) -> Cost:
+        return rounds(levels([self.step.output], rows, skip=1)) * self.pixel_cost()
+
+    def overlap_offset(self, rows: int) -> int:
+        return 0
+
+    def write(self, unit: Unit, rows: int) -> list[str]:
+        def call(at: list[str]) -> list[str]:
+            return [self.write_pixel(unit, f"{linear('input', at[0])}, {linear('output', at[1])}")]
+
+        return write_nest(levels([*self.step.inputs, self.step.output], rows, skip=1), 2, call)
+
+
+class Softmax(Pixelwise[core.Softmax]):
     """Exponentials come from a table, so an element costs two look-ups and one multiplication."""
 
     name = "portable"
@@ -74,18 +100,6 @@ class Softmax(Kernel[core.Softmax]):
         table, depth = unit.constant("exponentials", self.powers), self.step.output.shape[-1]
         last = len(self.powers) - 1
         return f"{unit.library('softmax_int8')}({pointers}, {depth}, {table}, {last});"
-
-    def cost(self, rows: int) -> Cost:
-        return rounds(levels([self.step.output], rows, skip=1)) * self.pixel_cost()
-
-    def overlap_offset(self, rows: int) -> int:
-        return 0
-
-    def write(self, unit: Unit, rows: int) -> list[str]:
-        def call(at: list[str]) -> list[str]:
-            return [self.write_pixel(unit, f"{linear('input', at[0])}, {linear('output', at[1])}")]
-
-        return write_nest(levels([*self.step.inputs, self.step.output], rows, skip=1), 2, call)
 
 
 KERNELS = (Sum, ReduceMax, Softmax)

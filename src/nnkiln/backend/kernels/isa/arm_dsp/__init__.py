@@ -18,6 +18,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.matmul import MatMul
 from nnkiln.backend.kernels.isa.arm_dsp.recurrent import Lstm, Svdf
 from nnkiln.backend.kernels.isa.arm_dsp.reductions import ReduceMax, Sum
 from nnkiln.backend.kernels.isa.arm_dsp.softmax import Softmax
+from nnkiln.backend.kernels.isa.arm_dsp.unit_length import UnitLength
 from nnkiln.backend.kernels.isa.arm_dsp.winograd import Winograd
 from nnkiln.backend.lowering.core import CoreOperator
 
@@ -41,6 +42,7 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Lookup,
     Copy,
     Softmax,
+    UnitLength,
     Lstm,
     Svdf,
     *fpu.KERNELS,

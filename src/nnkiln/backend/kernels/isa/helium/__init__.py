@@ -8,6 +8,7 @@ from nnkiln.backend.kernels.isa.helium.depthwise import Depthwise, FloatDepthwis
 from nnkiln.backend.kernels.isa.helium.elementwise import Add, Formula, Multiply, Prelu
 from nnkiln.backend.kernels.isa.helium.lstm import Lstm
 from nnkiln.backend.kernels.isa.helium.matmul import MatMul
+from nnkiln.backend.kernels.isa.helium.pixelwise import Softmax, UnitLength
 from nnkiln.backend.kernels.isa.helium.pools import AveragePool, MaxPool
 from nnkiln.backend.kernels.isa.helium.recurrent import FourRowsLstm, Svdf
 from nnkiln.backend.kernels.isa.helium.reductions import ReduceMax, Sum
@@ -31,6 +32,8 @@ KERNELS: tuple[type[Kernel[CoreOperator]], ...] = (
     Copy,
     Fill,
     MatMul,
+    Softmax,
+    UnitLength,
     Lstm,
     FourRowsLstm,
     Svdf,

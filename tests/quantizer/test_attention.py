@@ -1,0 +1,82 @@
+"""Normalizations and scaled scores stay in integers, and near what onnxruntime computes."""
+
+import numpy as np
+import pytest
+
+import nnkiln
+from nnkiln.formats import network as net
+from tests.quantizer.models import (
+    as_model,
+    draw,
+    error,
+    float_graph,
+    layer_names,
+    onnx_model,
+    run,
+    run_float,
+    unpacked,
+)
+from tests.support.oracles import litert_reference, tflite_micro
+
+EDGES = "(float[1, 6, 16] x) => (float[1, 6, 16] y)"
+CONSTANTS = {
+    "gains": 1 + draw(16) / 4,
+    "offsets": draw(16, seed=1) / 2,
+    "w": draw(16, 16) / 4,
+    "last": np.array([-1]),
+    "epsilon": 1e-5,
+    "two": 2.0,
+    "quarter": 0.25,
+    "mask": np.triu(np.full((6, 6), -1e9), 1),
+}
+SAMPLES = draw(12, 1, 6, 16) * np.geomspace(0.5, 2, 6, dtype=np.float32)[:, None] + 0.25
+CENTRING = "mean = ReduceMean(x, last)  d = Sub(x, mean)"
+NORMALIZATIONS = {
+    "layer": "y = LayerNormalization(x, gains, offsets)",
+    "before_dense": "n = LayerNormalization(x, gains, offsets)  y = MatMul(n, w)",
+    "divided": f"""{CENTRING}  s = Pow(d, two)  v = ReduceMean(s, last)  e = Add(v, epsilon)
+        r = Sqrt(e)  n = Div(d, r)  g = Mul(n, gains)  y = Add(g, offsets)""",
+    "rms": """s = Mul(x, x)  v = ReduceMean(s, last)  e = Add(v, epsilon)  r = Sqrt(e)
+        i = Reciprocal(r)  n = Mul(x, i)  y = Mul(gains, n)""",
+}
+
+
+def quantized(folder, body, samples=SAMPLES, limit=0.05):
+    model, expected = onnx_model(folder, f"{EDGES} {{ {body} }}", **CONSTANTS)
+    content = nnkiln.quantize(model, samples).content
+    for runtime in (litert_reference, tflite_micro):
+        assert error(*run(content, samples[:3], runtime), expected(samples[:3, None])) < limit
+    return content
+
+
+@pytest.mark.parametrize("name", NORMALIZATIONS)
+def test_a_normalization_has_no_floats(name, tmp_path):
+    names = layer_names(quantized(tmp_path, NORMALIZATIONS[name]))
+    assert "L2_NORMALIZATION" in names and not {"DEQUANTIZE", "MUL", "ADD"} & set(names)
+    assert ("DEPTHWISE_CONV_2D" in names) == (name != "before_dense")
+
+
+def test_keras_s_layer_normalization_is_found():
+    def layer(x):
+        mean = net.reduce("MEAN", x, [-1], True)
+        variance = net.reduce("MEAN", net.apply("SQUARED_DIFFERENCE", x, mean), [-1], True)
+        factor = net.apply("RSQRT", variance + 1e-4) * CONSTANTS["gains"]
+        return x * factor + (x.constant(CONSTANTS["offsets"]) - mean * factor)
+
+    graph = float_graph(layer, (1, 6, 16))
+    content = nnkiln.quantize(as_model(graph), SAMPLES).content
+    assert "L2_NORMALIZATION" in layer_names(content)
+    assert error(*run(content, SAMPLES, tflite_micro), *run_float(graph, SAMPLES)) < 0.05
+
+
+def test_an_epsilon_that_matters_is_kept(tmp_path):
+    content = quantized(tmp_path, NORMALIZATIONS["layer"], SAMPLES * np.float32(0.002))
+    assert "L2_NORMALIZATION" not in layer_names(content)
+
+
+@pytest.mark.parametrize("masking", ["Identity(scaled)", "Add(scaled, mask)"])
+def test_the_scores_factor_moves_into_the_softmax(masking, tmp_path):
+    body = f"""q = MatMul(x, w)  k = Transpose<perm = [0, 2, 1]>(x)  scores = MatMul(q, k)
+        scaled = Mul(scores, quarter)  seen = {masking}  p = Softmax(seen)  y = MatMul(p, x)"""
+    layers = {each.name: each for each in unpacked(quantized(tmp_path, body)).operators}
+    assert "MUL" not in layers and layers["SOFTMAX"].builtinOptions.beta == 0.25
