@@ -22,7 +22,7 @@ from tests.quantizer.models import (
     run_float,
     stored,
 )
-from tests.support.corpus import corpus_path
+from tests.support.corpus import need_labelled_sets
 from tests.support.oracles import tflite_micro
 from tests.support.stateful import add_lstm, sequence
 from tests.support.stored import StoredModel, load, micro_sequence
@@ -185,7 +185,7 @@ def test_the_command_lists_trade_offs_and_charts_them(tmp_path, monkeypatch, cap
     [("resnet8", 74.5, 0), ("kws", 89, 0), ("vww", 0, 97), ("mcunet_vww", 0, 96)],
 )
 def test_trained_models_fit_their_budgets(name, accuracy, agreement):
-    corpus_path("samples")
+    need_labelled_sets()
     found = flash_budgets.fit(name)
     assert found.flash_bytes <= flash_budgets.CASES[name].budget
     assert (found.after or 0) >= accuracy and found.agreement >= agreement

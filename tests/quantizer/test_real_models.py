@@ -11,7 +11,7 @@ from benchmarks import resnet18
 from benchmarks.quantization import CASES, compare, under_litert
 from nnkiln.formats import tflite
 from tests.quantizer.models import error, layer_names, run, stored
-from tests.support.corpus import corpus_path
+from tests.support.corpus import corpus_path, need_labelled_sets
 from tests.support.oracles import tflite_micro
 
 RESNET8 = "derived/resnet8_cifar10_f32.onnx"
@@ -48,6 +48,7 @@ def test_vela_puts_every_layer_on_the_npu(resnet8, tmp_path):
 
 @pytest.mark.sweep
 def test_an_lstm_is_written_out_with_one_copy_of_its_weights():
+    need_labelled_sets()
     path = corpus_path("models/tflm/mnist_lstm.tflite")
     samples = CASES["tflm/mnist_lstm.tflite"]().samples[:2, None]
     content = nnkiln.quantize(nnkiln.load(path), samples).content
@@ -61,7 +62,7 @@ def test_an_lstm_is_written_out_with_one_copy_of_its_weights():
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", ["onnx/mnist_cntk_f32.onnx", resnet18.WEIGHTS])
 def test_accuracy_is_within_a_point_of_onnxruntime_s(name, tmp_path):
-    corpus_path("samples")
+    need_labelled_sets()
     if name == resnet18.WEIGHTS:
         pytest.importorskip("torch", reason="needs the sweep extra")
     found = compare(name, tmp_path)

@@ -13,3 +13,9 @@ def corpus_path(relative):
     if not path.exists():
         pytest.skip(f"needs {relative} from the corpus: see CONTRIBUTING.md")
     return path
+
+
+def need_labelled_sets():
+    """Skip a test whose samples the benchmarks read. The download does not have them."""
+    for each in ("cifar10/labels.txt", "coco/images", "imagenet/images", "kws/labels.txt", "mnist"):
+        corpus_path(f"samples/{each}")
