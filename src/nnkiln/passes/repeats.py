@@ -18,7 +18,9 @@ from itertools import groupby, pairwise
 import numpy as np
 
 from nnkiln.ir import Array, Graph, Node, Tensor, ops
+from nnkiln.ir.ops.offloaded import Offloaded
 from nnkiln.ir.ops.scan import Strided
+from nnkiln.ir.ops.streaming import Shift, Slide
 
 FEWEST_STEPS = 3
 _DEPTH = 6
@@ -120,6 +122,8 @@ class _Forms:
             case Tensor():
                 kind = type(value).__name__
                 return kind, value.shape, value.dtype, value.quantization, self(value.data)
+            case Node(op=Offloaded() | Shift() | Slide()):
+                return id(value)  # Each has memory of its own, outside any loop's.
             case Node():
                 return self(value.op), self(value.inputs), self(value.outputs)
             case tuple() | list():

@@ -80,13 +80,15 @@ class Planner:
             return candidates(step, self._target, kernels)
         # Nested steps find their memory under the name of the context's first region.
         room = [Memory(memory.name, FAR) for memory in self._memories[:1]]
-        plans = [
-            planner.usual(planner.variants.smallest if small_code else planner.variants.balanced)
-            for planner in (
-                Planner(graph, kernels, self._target, room, small_code) for graph in step.op.graphs
-            )
+        planners = [
+            Planner(graph, kernels, self._target, room, small_code, iso_c=self._iso_c)
+            for graph in step.op.graphs
         ]
-        return [Choice(NestedPlans(step, self._target, plans))]
+        # The smallest is for a flash budget.
+        offers = [tuple(planner.usual(planner.variants.smallest) for planner in planners)]
+        if not small_code:
+            offers.insert(0, tuple(planner.usual() for planner in planners))
+        return [Choice(NestedPlans(step, self._target, plans)) for plans in dict.fromkeys(offers)]
 
     def _frame(self, task: Task) -> int:
         pointers = self._target.pointer_bytes * task.pointers(task.band)
