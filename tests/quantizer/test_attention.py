@@ -17,6 +17,7 @@ from tests.quantizer.models import (
     unpacked,
 )
 from tests.support.oracles import litert_reference, tflite_micro
+from tests.support.sweeps import quick
 
 EDGES = "(float[1, 6, 16] x) => (float[1, 6, 16] y)"
 CONSTANTS = {
@@ -26,6 +27,8 @@ CONSTANTS = {
     "last": np.array([-1]),
     "epsilon": 1e-5,
     "two": 2.0,
+    "lowest": -np.inf,
+    "shown": np.tri(6, dtype=bool),
     "quarter": 0.25,
     "mask": np.triu(np.full((6, 6), -1e9), 1),
 }
@@ -49,7 +52,7 @@ def quantized(folder, body, samples=SAMPLES, limit=0.05):
     return content
 
 
-@pytest.mark.parametrize("name", NORMALIZATIONS)
+@pytest.mark.parametrize("name", quick(list(NORMALIZATIONS), "before_dense", "rms"))
 def test_a_normalization_has_no_floats(name, tmp_path):
     names = layer_names(quantized(tmp_path, NORMALIZATIONS[name]))
     assert "L2_NORMALIZATION" in names and not {"DEQUANTIZE", "MUL", "ADD"} & set(names)
@@ -74,7 +77,9 @@ def test_an_epsilon_that_matters_is_kept(tmp_path):
     assert "L2_NORMALIZATION" not in layer_names(content)
 
 
-@pytest.mark.parametrize("masking", ["Identity(scaled)", "Add(scaled, mask)"])
+@pytest.mark.parametrize(
+    "masking", ["Identity(scaled)", "Add(scaled, mask)", "Where(shown, scaled, lowest)"]
+)
 def test_the_scores_factor_moves_into_the_softmax(masking, tmp_path):
     body = f"""q = MatMul(x, w)  k = Transpose<perm = [0, 2, 1]>(x)  scores = MatMul(q, k)
         scaled = Mul(scores, quarter)  seen = {masking}  p = Softmax(seen)  y = MatMul(p, x)"""

@@ -16,7 +16,7 @@ from nnkiln.passes.layer_fusion import fuse_layers
 from nnkiln.passes.padding import fold_padding
 from nnkiln.passes.reshapes import merge_reshapes
 from nnkiln.quantizer.equivalents import carry_clamps, substitute_equivalents
-from nnkiln.quantizer.scores import fold_score_factors
+from nnkiln.quantizer.scores import add_constant_masks, fold_score_factors
 from nnkiln.quantizer.settings import Settings
 from nnkiln.quantizer.ties import share_weights
 from nnkiln.support.errors import InputError
@@ -42,7 +42,7 @@ def prepare(graph: Graph, settings: Settings) -> Graph:
         return substitute_equivalents(graph, settings)
 
     # Tidying again would recognise the functions that have just been decomposed.
-    fusing = (merge_reshapes, fuse_layers, fold_score_factors, merge_reshapes)
+    fusing = (merge_reshapes, fuse_layers, add_constant_masks, fold_score_factors, merge_reshapes)
     for rewrite in (use_equivalents, *fusing, carry_clamps):
         graph = run_passes(graph, (rewrite, drop_dead_layers))
     for node in graph.nodes:

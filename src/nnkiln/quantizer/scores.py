@@ -1,4 +1,4 @@
-"""Move the factor by which attention scales its scores into the softmax, where it costs nothing."""
+"""Make attention's scores cheaper: a mask becomes a sum, and a factor goes into the softmax."""
 
 from __future__ import annotations
 
@@ -11,6 +11,27 @@ from nnkiln.ir import Graph, Node, Tensor, ops
 from nnkiln.ir.ops.elementwise import is_uniform
 
 _LINEAR = (ops.Reshape, ops.Transpose, ops.BatchMatMul)
+_LEAST_MASK = 1e4
+
+
+def add_constant_masks(graph: Graph) -> Graph:
+    """Before a softmax, adding a very low number hides a score as well as choosing it does."""
+    changed: dict[Node, Node] = {}
+    for softmax in (node for node in graph.nodes if isinstance(node.op, ops.Softmax)):
+        node = _private_writer(graph, softmax.inputs[0], ops.Elementwise)
+        if not node or node.op.name != "SELECT_V2" or node.inputs[0].data is None:
+            continue
+        scores, fill = sorted(node.inputs[1:], key=is_uniform)
+        hidden = node.inputs[0].data == (fill is node.inputs[1])
+        if not is_uniform(fill) or scores.shape != node.output.shape or scores.data is not None:
+            continue
+        low = np.asarray(fill.data).flat[0]
+        if low <= -_LEAST_MASK and not np.broadcast_to(hidden, scores.shape).all(-1).any():
+            data = np.where(hidden, low, 0).astype(scores.dtype)
+            mask = Tensor(fill.name, data.shape, data.dtype, data=data)
+            add = ops.Add(ops.Activation.NONE, None)
+            changed[node] = replace(node, op=add, inputs=(scores, mask))
+    return replace(graph, nodes=tuple(changed.get(node, node) for node in graph.nodes))
 
 
 def fold_score_factors(graph: Graph) -> Graph:

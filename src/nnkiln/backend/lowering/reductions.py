@@ -10,15 +10,36 @@ import numpy as np
 from nnkiln.backend.lowering import core
 from nnkiln.backend.lowering.builder import Builder, lowers
 from nnkiln.backend.lowering.elementwise import reduce_channels
+from nnkiln.backend.lowering.filters import Filter
 from nnkiln.backend.lowering.views import View, fit_view
-from nnkiln.ir import Node, ops
+from nnkiln.ir import Node, Tensor, ops
 from nnkiln.ir.ops.formula import Term, clamp, minimum, operand, select
+
+_MOST_ONES = 512
+"""Sums run across channels. A mean along them is quicker as a dense layer, which costs flash."""
 
 
 @lowers(ops.Mean)
 def lower_mean(builder: Builder, node: Node, op: ops.Mean) -> None:
+    shape = node.inputs[0].shape
+    last = op.axes == (len(shape) - 1,) and 1 < shape[-1] <= _MOST_ONES and node.output.size > 1
+    if last and op.requantization and node.output.dtype == np.int8:
+        _sum_rows(builder, node, op)
+        return
     image = _grouped(builder, node, builder.view(node.inputs[0]), op.axes)
     _average(builder, node, image, lambda total: op.epilogue(node.inputs[0], total))
+
+
+def _sum_rows(builder: Builder, node: Node, op: ops.Mean) -> None:
+    """A dense layer whose weights are all 1 has a mean's arithmetic."""
+    source, rows = node.inputs[0], node.output.size
+    ones = np.ones((1, 1, 1, source.shape[-1]), np.int8)
+    weights = Tensor(node.name, ones.shape, ones.dtype, data=ones)
+    scaling = Filter(source, weights, np.zeros(1, np.int32), ops.Activation.NONE, op.requantization)
+    image, output = (
+        builder.view(t).reshape((1, rows, 1, t.size // rows)) for t in (source, node.output)
+    )
+    builder.step(node, scaling.operator(ops.Window(), ones, groups=1), [image], output)
 
 
 def lower_global_pool(builder: Builder, node: Node, op: ops.Pool2D) -> None:
