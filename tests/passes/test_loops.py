@@ -82,6 +82,21 @@ def test_a_loop_s_code_agrees_with_onnxruntime(name, target):
         assert_same_outputs(device.run(*s.sample), onnxruntime_outputs(model, s.sample))
 
 
+def test_a_list_that_is_cut_and_joined_at_each_step_is_joined_once():
+    s = Sketch()
+    x, h, step = s.input(STEPS, 3), s.input(1, UNITS), cell(s, 3)
+    results = s.constant(s.random(STEPS + 2, UNITS))
+    for n in range(STEPS):
+        h = step(s.Slice(x, [n], [n + 1]), h)
+        results = s.Concat(
+            s.Slice(results, [0], [n + 1]), h, s.Slice(results, [n + 2], [99]), axis=0
+        )
+    model = s.model(results)
+    graph = with_loops(load(model).graph)
+    assert [node.op.name for node in graph.nodes].count("CONCATENATION") == 1
+    assert_same_outputs(Interpreter(graph).run(s.sample), onnxruntime_outputs(model, s.sample))
+
+
 def test_steps_that_read_irregularly_stay_written_out():
     s = Sketch()
     assert rounds(load(s.model(*written_out(s, order=[0, 1, 3, 2, 6, 4, 5]))).graph) == []

@@ -14,9 +14,12 @@ from tests.quantizer.models import (
     onnx_model,
     run,
     run_float,
+    stored,
     unpacked,
 )
+from tests.support.corpus import corpus_path
 from tests.support.oracles import litert_reference, tflite_micro
+from tests.support.stored import load
 from tests.support.sweeps import quick
 
 EDGES = "(float[1, 6, 16] x) => (float[1, 6, 16] y)"
@@ -85,3 +88,17 @@ def test_the_scores_factor_moves_into_the_softmax(masking, tmp_path):
         scaled = Mul(scores, quarter)  seen = {masking}  p = Softmax(seen)  y = MatMul(p, x)"""
     layers = {each.name: each for each in unpacked(quantized(tmp_path, body)).operators}
     assert "MUL" not in layers and layers["SOFTMAX"].builtinOptions.beta == 0.25
+
+
+@pytest.mark.sweep
+def test_a_trained_transformer_is_all_integers_and_quick():
+    path = corpus_path("cases/trained/transformer.onnx")
+    data = np.load(path.with_suffix(".npz"))
+    content = nnkiln.quantize(nnkiln.load(path), data["calibration"]).content
+    model, inputs = load(content), stored(content, [data["x"][0]])
+    assert not any(tensor.dtype.kind == "f" for tensor in model.graph.producers)
+    for target, most in (("cortex-m4", 480_000), ("cortex-m55", 123_000)):
+        build = nnkiln.compile(model, target)
+        assert build.profile().instructions <= most
+        with build.open() as device:
+            np.testing.assert_array_equal(device.run(*inputs), tflite_micro(content, inputs))

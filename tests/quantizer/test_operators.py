@@ -96,9 +96,9 @@ INTEGER_IN_8_BITS = {
     "greatest": lambda x: net.reduce("REDUCE_MAX", x, [1]) - net.reduce("REDUCE_MIN", x, [2]),
     "log_softmax": lambda x: net.softmax(x, -1, logarithmic=True),
     "squared_difference": lambda x: net.apply("SQUARED_DIFFERENCE", x, conv(x)),
+    "layer_normalization": lambda x: dense(normalized(dense(x, 16))),
 }
 PARTLY_FLOAT = {
-    "layer_normalization": lambda x: dense(normalized(dense(x, 16))),
     "sine": lambda x: conv(net.apply("SIN", conv(x)).transpose((0, 2, 1, 3))),
     "exponential": lambda x: net.apply("EXP", x / 4),
 }

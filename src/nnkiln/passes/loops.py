@@ -10,6 +10,7 @@ import numpy as np
 
 from nnkiln.ir import Graph, Node, Shape, State, Tensor, ops
 from nnkiln.ir.ops.scan import Scan, Strided
+from nnkiln.passes.lists import join_parts_once
 from nnkiln.passes.repeats import Origins, Repeat, find_repeats
 
 
@@ -22,9 +23,10 @@ def roll_loops(graph: Graph) -> Graph:
     repeats = find_repeats(graph)
     if not repeats:
         return graph
-    rolled = {node for repeat in repeats for node in repeat.nodes}
+    rolled = {tensor for repeat in repeats for node in repeat.nodes for tensor in node.outputs}
     read = [tensor for repeat in repeats for tensor in repeat.reads]
-    others = _computing([*graph.results, *read], [n for n in graph.nodes if n not in rolled])
+    rest = tuple(node for node in graph.nodes if rolled.isdisjoint(node.outputs))
+    others = _computing([*graph.results, *read], join_parts_once(replace(graph, nodes=rest)).nodes)
     wanted = {*graph.results, *read, *(tensor for node in others for tensor in node.inputs)}
     made = [node for repeat in repeats for node in _loop(graph, repeat, wanted)]
     stacks = {t for node in made if isinstance(node.op, Scan) for t in node.outputs}

@@ -13,6 +13,7 @@ from nnkiln.passes.dead_layers import drop_dead_layers
 from nnkiln.passes.dilation import fold_dilation
 from nnkiln.passes.invariants import run_passes
 from nnkiln.passes.layer_fusion import fuse_layers
+from nnkiln.passes.lists import join_parts_once
 from nnkiln.passes.padding import fold_padding
 from nnkiln.passes.reshapes import merge_reshapes
 from nnkiln.quantizer.equivalents import carry_clamps, substitute_equivalents
@@ -43,7 +44,7 @@ def prepare(graph: Graph, settings: Settings) -> Graph:
 
     # Tidying again would recognise the functions that have just been decomposed.
     fusing = (merge_reshapes, fuse_layers, add_constant_masks, fold_score_factors, merge_reshapes)
-    for rewrite in (use_equivalents, *fusing, carry_clamps):
+    for rewrite in (join_parts_once, use_equivalents, *fusing, carry_clamps):
         graph = run_passes(graph, (rewrite, drop_dead_layers))
     for node in graph.nodes:
         if type(node.op) not in EXPORTERS:
