@@ -12,17 +12,19 @@ SILICON = {
 rounds 0.7 to 1.3 on the STM32L4R5, STM32U575 and STM32H7A3, times their clocks."""
 
 
-def row(position: int, model: str) -> list[str]:
-    cells = [model]
+def row(position: int, model: str, budget: str | None = None) -> list[str]:
+    cells = [f"{model}, `--flash-budget {budget}`" if budget else model]
     for target, published in SILICON.items():
         ours, theirs = (
-            measure(model, cc=GCC, target=target).estimated_cycles / 1e6,
+            measure(model, cc=GCC, target=target, flash_budget=budget).estimated_cycles / 1e6,
             published[position],
         )
         cells.append(f"{ours:#.3g} ({theirs:#.3g}; {theirs / ours:.2f})")
-    return [*cells, f"{measure(model, cc=None, target='cortex-m55').estimated_cycles / 1e6:#.3g}"]
+    helium = measure(model, cc=None, target="cortex-m55", flash_budget=budget)
+    return [*cells, f"{helium.estimated_cycles / 1e6:#.3g}"]
 
 
 if __name__ == "__main__":
     heads = ["Millions of cycles", *SILICON, "cortex-m55"]
-    print_table(heads, (row(position, model) for position, model in enumerate(BASELINE)))
+    rows = [row(position, model) for position, model in enumerate(BASELINE)]
+    print_table(heads, [*rows, row(1, "resnet8_cifar10_int8", "240K")])

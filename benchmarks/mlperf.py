@@ -18,9 +18,10 @@ def measure(
     cc: str | None = GCC,
     target: str = "cortex-m4",
     iso_c: bool = False,
+    flash_budget: str | None = None,
 ) -> nnkiln.Profile:
     (path,) = models_folder().glob(f"*/{model}.tflite")
-    options = {"optimize": optimize, "cc": cc, "iso_c": iso_c}
+    options = {"optimize": optimize, "cc": cc, "iso_c": iso_c, "flash_budget": flash_budget}
     return nnkiln.compile(nnkiln.load(path), target, **options).profile()
 
 
@@ -28,7 +29,7 @@ def speed(model: str) -> list[object]:
     ours, theirs = measure(model), BASELINE[model]["cortex-m4"]["instructions"]
     by_zig = measure(model, cc=None).instructions
     ratio = f"{theirs / ours.instructions:.2f}"
-    return [model, theirs, ours.instructions, by_zig, ratio, ours.estimated_cycles]
+    return [model, theirs, ours.instructions, by_zig, ratio]
 
 
 def flash(model: str) -> list[object]:
@@ -44,19 +45,19 @@ def ram(model: str) -> list[object]:
 
 
 def extra(other: nnkiln.Profile, default: nnkiln.Profile) -> str:
-    return f"{other.instructions / default.instructions - 1:+.1%}"
+    return f"{other.estimated_cycles / default.estimated_cycles - 1:+.1%}"
 
 
 if __name__ == "__main__":
     print_table(
-        ["Instructions", "CMSIS-NN", "GCC", "zig", "Times fewer", "Estimated cycles"],
+        ["Instructions", "CMSIS-NN", "GCC", "zig", "Times fewer"],
         map(speed, BASELINE),
     )
     print_table(
-        ["Flash bytes", "CMSIS-NN", "GCC", "zig", "`--optimize flash`", "Its instructions"],
+        ["Flash bytes", "CMSIS-NN", "GCC", "zig", "`--optimize flash`", "Its cycles"],
         map(flash, BASELINE),
     )
     print_table(
-        ["RAM bytes", "TFLite Micro's tensors", "Default", "`--optimize ram`", "Its instructions"],
+        ["RAM bytes", "TFLite Micro's tensors", "Default", "`--optimize ram`", "Its cycles"],
         map(ram, [*BASELINE, MOBILENET_V2]),
     )
