@@ -38,6 +38,10 @@ def test_odd_shapes_are_exact_in_a_few_builds(target, iso_c, cc, levels):
     assert_builds_agree(target, 1, product([cc], levels), iso_c=iso_c)
 
 
+def test_iso_c_keeps_a_few_channels_weights_off_the_stack():
+    assert_builds_agree("cortex-m55", 1801, [("zig", "-O3")], iso_c=True)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("number", range(SEEDS))
 @pytest.mark.parametrize(("target", "iso_c"), KINDS)

@@ -12,6 +12,7 @@ from nnkiln.backend.kernels.nests.loops import levels, write_nest, write_taps_in
 from nnkiln.backend.kernels.portable.arithmetic import Accumulator, clamped, requantized
 from nnkiln.backend.kernels.portable.weights import store_weights
 from nnkiln.backend.kernels.syntax import (
+    block,
     c_type,
     counter,
     linear,
@@ -144,7 +145,13 @@ class Convolution(Sliding[core.Convolution]):
             *loop("n", self._length, [_add_product(op, value, weights.at(linear(row, "n")))]),
             f"output[{linear(pixel, channel)}] = ({unit.dialect.type(self.op.dtype)})({result});",
         ]
-        return rolled(loop("c", count, body))
+        if not unit.dialect.iso:
+            return rolled(loop("c", count, body))
+        # With no pragma, Clang unrolls a few channels and widens all their weights on the stack.
+        return [
+            f"const volatile int32_t channels = {count}; /* Volatile, so as not to be unrolled. */",
+            *block("for (int32_t c = 0; c < channels; ++c)", body),
+        ]
 
 
 class Depthwise(Sliding[core.Depthwise]):
