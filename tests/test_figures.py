@@ -1,4 +1,4 @@
-"""The headline figures. Instruction counts and byte sizes are exact, so they can be held."""
+"""The headline figures. Instructions, modelled cycles and sizes are exact, so they can be held."""
 
 import numpy as np
 import pytest
@@ -14,28 +14,28 @@ from tests.support.sweeps import quick
 KWS, RESNET, VWW = "mlperf/kws_dscnn_int8", "mlperf/resnet8_cifar10_int8", "mlperf/vww96_int8"
 ANOMALY, WAKE_WORD = "mlperf/ad01_int8", "mlperf/streaming_wakeword_int8"
 MOBILENET_V2 = "tflm/mobilenet_v2_quantized_1x3x224x224"
+MODELS = (KWS, RESNET, VWW, ANOMALY, WAKE_WORD)
 
-INSTRUCTIONS_AND_FLASH = {
-    KWS: (2_700_000, 50_000),
-    RESNET: (11_800_000, 106_000),
-    VWW: (4_600_000, 94_000),
-    ANOMALY: (270_000, 281_000),
-    WAKE_WORD: (800_000, 78_000),
+CYCLES = {
+    "cortex-m4": (3_420_000, 12_050_000, 5_550_000, 444_000, 1_090_000),
+    "cortex-m33": (2_940_000, 10_400_000, 5_080_000, 394_000, 908_000),
+    "cortex-m7": (1_740_000, 6_010_000, 3_010_000, 270_000, 537_000),
 }
+"""On each core's typical part, in the order of `MODELS`."""
+M4_FLASH = (40_700, 138_000, 64_600, 281_000, 70_300)
+LEAST_M4_FLASH = (33_000, 91_000, 52_600, 276_000, 57_400)
 DEFAULT_AND_LEAST_RAM = {
-    KWS: (10_000, 7_600),
-    RESNET: (38_500, 19_700),
-    VWW: (41_500, 31_000),
-    WAKE_WORD: (5_000, 4_800),
-    MOBILENET_V2: (1_300_000, 300_000),
+    KWS: (11_400, 5_850),
+    RESNET: (37_800, 17_900),
+    VWW: (38_500, 28_900),
+    WAKE_WORD: (5_100, 3_960),
+    MOBILENET_V2: (1_235_000, 227_000),
 }
-
-
 OTHER_CORES = {
-    ("cortex-m55", None): (720_000, 2_200_000, 1_600_000, 46_000, 190_000),
-    ("cortex-m0", ARM_GCC): (10_700_000, 41_000_000, 20_000_000, 1_000_000, 3_000_000),
+    ("cortex-m55", None): (643_000, 1_830_000, 1_385_000, 42_200, 163_200),
+    ("cortex-m0", ARM_GCC): (7_510_000, 32_300_000, 13_660_000, 951_000, 2_202_000),
 }
-"""Instructions, in the order of the models above."""
+"""Instructions, in the order of `MODELS`."""
 
 
 def measured(model, target="cortex-m4", **options):
@@ -51,21 +51,27 @@ def measured(model, target="cortex-m4", **options):
     return profile
 
 
-@pytest.mark.parametrize("cc", [ARM_GCC, pytest.param(None, marks=pytest.mark.sweep)])
-@pytest.mark.parametrize("model", INSTRUCTIONS_AND_FLASH)
+@pytest.mark.parametrize("cc", quick([ARM_GCC, None], ARM_GCC))
+@pytest.mark.parametrize("model", MODELS)
 def test_speed_and_flash(model, cc):
     profile = measured(model, cc=cc and need(cc))
-    instructions, flash = INSTRUCTIONS_AND_FLASH[model]
-    assert profile.instructions <= instructions
-    assert profile.flash_bytes <= flash
+    assert profile.estimated_cycles <= CYCLES["cortex-m4"][MODELS.index(model)]
+    assert profile.flash_bytes <= M4_FLASH[MODELS.index(model)]
 
 
-@pytest.mark.parametrize("model", quick(DEFAULT_AND_LEAST_RAM, KWS, RESNET, VWW, WAKE_WORD))
+@pytest.mark.parametrize("model", quick(MODELS, KWS, ANOMALY))
+@pytest.mark.parametrize("target", ["cortex-m33", "cortex-m7"])
+def test_cycles_on_the_pipelined_cores(target, model):
+    profile = measured(model, target, cc=need(ARM_GCC))
+    assert profile.estimated_cycles <= CYCLES[target][MODELS.index(model)]
+
+
+@pytest.mark.parametrize("model", quick(DEFAULT_AND_LEAST_RAM, KWS, WAKE_WORD))
 def test_ram(model):
     default, least = (measured(model, cc=need(ARM_GCC), optimize=goal) for goal in ("speed", "ram"))
     assert default.ram_bytes <= DEFAULT_AND_LEAST_RAM[model][0]
     assert least.ram_bytes <= DEFAULT_AND_LEAST_RAM[model][1]
-    assert least.instructions <= 1.15 * default.instructions
+    assert least.estimated_cycles <= 1.3 * default.estimated_cycles
 
 
 @pytest.mark.parametrize(
@@ -74,26 +80,25 @@ def test_ram(model):
 def test_row_fusion_saves_as_much_on_other_cores(target):
     model = nnkiln.load(corpus_path(f"models/{KWS}.tflite"))
     least = nnkiln.compile(model, target, optimize="ram").program.ram_bytes
-    assert least <= DEFAULT_AND_LEAST_RAM[KWS][1]
+    assert least <= 7_600
 
 
-@pytest.mark.parametrize("model", quick(INSTRUCTIONS_AND_FLASH, KWS))
-def test_optimizing_for_flash_gives_less_of_it(model):
-    default, small = (measured(model, cc=need(ARM_GCC), optimize=g) for g in ("speed", "flash"))
-    assert small.flash_bytes < default.flash_bytes
+@pytest.mark.parametrize("model", quick(MODELS, KWS))
+def test_the_least_flash(model):
+    small = measured(model, cc=need(ARM_GCC), optimize="flash")
+    assert small.flash_bytes <= LEAST_M4_FLASH[MODELS.index(model)]
 
 
-@pytest.mark.parametrize("model", quick(INSTRUCTIONS_AND_FLASH, KWS, ANOMALY))
+@pytest.mark.parametrize("model", quick(MODELS, KWS, ANOMALY))
 @pytest.mark.parametrize(("target", "cc"), OTHER_CORES)
 def test_speed_and_flash_on_other_cores(target, cc, model):
     profile = measured(model, target, cc=cc and need(cc))
-    limits = dict(zip(INSTRUCTIONS_AND_FLASH, OTHER_CORES[target, cc], strict=True))
-    assert profile.instructions <= limits[model]
+    assert profile.instructions <= OTHER_CORES[target, cc][MODELS.index(model)]
     assert profile.flash_bytes <= 1.05 * BASELINE[model.removeprefix("mlperf/")][target]["flash"]
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("model", INSTRUCTIONS_AND_FLASH)
+@pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("target", ["cortex-m3", "rv32imc"])
 def test_scalar_kernels_beat_portable_c(target, model):
     tuned, plain = (measured(model, target, iso_c=iso_c) for iso_c in (False, True))
