@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +28,6 @@ from nnkiln.support.options import Options
 from nnkiln.support.sizes import format_size
 from nnkiln.targets import Target
 
-_FLASH_STEPS = 6
 _SMALLER = 0.99
 """A slower plan is listed for its flash only if that is under this share of each faster one's."""
 
@@ -92,12 +90,7 @@ def trade_offs(graph: Graph, target: Target, options: Options) -> tuple[TradeOff
     """Plans that budgets can choose, fastest first. Each is best in cycles, RAM or flash."""
     planner, written = make_planner(graph, target, options), _writer(graph, target, options)
     variants = planner.variants
-    least, most = (variants.within(size).flash_bytes for size in (0, math.inf))
-    allowances = (least * (most / max(least, 1)) ** (n / _FLASH_STEPS) for n in range(_FLASH_STEPS))
-    plans = [
-        *planner.plans(variants.balanced),
-        *(planner.usual(variants.within(size)) for size in (*allowances, most)),
-    ]
+    plans = [*planner.plans(variants.balanced), *map(planner.usual, variants.ladder)]
     found: list[TradeOff] = []
     least_ram = planner.smallest().ram_bytes
     for plan in sorted(dict.fromkeys(plans), key=lambda plan: plan.time.cycles):

@@ -51,11 +51,11 @@ def test_each_trade_off_is_slower_than_the_last_and_its_budgets_give_one_as_fast
     assert min(o.ram_bytes for o in offers) < offers[0].ram_bytes
     assert min(o.flash_bytes for o in offers) < offers[0].flash_bytes
     assert [o.cycles for o in offers] == sorted(o.cycles for o in offers)
-    for offer in (offers[0], offers[len(offers) // 2], offers[-1]):
+    for offer in offers:
         build = compiled(pairs=2, ram_budget=offer.ram_bytes, flash_budget=offer.flash_bytes)
         assert build.program.ram_bytes <= offer.ram_bytes
         assert build.program.flash_bytes <= offer.flash_bytes
-        assert build.report()["estimated_cycles"] <= 1.01 * offer.cycles
+        assert build.report()["estimated_cycles"] <= 1.001 * offer.cycles
 
 
 def test_ample_budgets_give_a_plan_at_least_as_fast_as_the_default():

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
+from contextlib import suppress
 
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.planner import Planner
@@ -13,6 +15,8 @@ from nnkiln.support.options import Options
 from nnkiln.support.sizes import format_size
 
 _ATTEMPTS = 6
+_NEAR = 0.15
+"""As a share of the budget: how far the code round the kernels may differ between plans."""
 
 
 def fits_memories(plan: Plan, options: Options) -> bool:
@@ -28,21 +32,47 @@ def choose_plan(
     selection = variants.smallest if options.optimize == "flash" else variants.balanced
     if budget is None:
         return _fit_ram(planner, selection, options, target)
+
+    def fit(selection: Selection) -> Plan:
+        return _fit_ram(planner, selection, options, target)
+
+    plan = None
     if options.optimize != "flash":
-        # Only a whole plan shows what the code round the kernels, and a RAM budget, add.
-        allowance = budget - flash_of(planner.usual(selection)) + selection.flash_bytes
-        for attempt in range(_ATTEMPTS):
-            selection = variants.within(allowance)
-            plan = _fit_ram(planner, selection, options, target)
-            if (excess := flash_of(plan) - budget) <= 0:
-                return plan
-            allowance = min(allowance, selection.flash_bytes) - (excess << attempt)
-            if allowance < variants.smallest.flash_bytes:
-                break
-    plan = _fit_ram(planner, variants.smallest, options, target)
+        plan = _fit_flash(planner, fit, flash_of, budget)
+    plan = plan or fit(variants.smallest)
     if (needed := flash_of(plan)) > budget:
         raise _short_of_flash(plan, needed, budget, planner.usual(variants.balanced), target)
     return plan
+
+
+def _fit_flash(
+    planner: Planner,
+    fit: Callable[[Selection], Plan],
+    flash_of: Callable[[Plan], int],
+    budget: int,
+) -> Plan | None:
+    """Only a whole plan shows what the code round the kernels, and a RAM budget, add."""
+    variants, best = planner.variants, None
+    usual = variants.balanced
+    allowance = room = budget - flash_of(planner.usual(usual)) + usual.flash_bytes
+    for attempt in range(_ATTEMPTS):
+        selection = variants.within(allowance)
+        if (excess := flash_of(plan := fit(selection)) - budget) <= 0:
+            best = plan
+            break
+        allowance = min(allowance, selection.flash_bytes) - (excess << attempt)
+        if allowance < variants.smallest.flash_bytes:
+            break
+    if best and selection.flash_bytes >= variants.within(math.inf).flash_bytes:
+        return best
+    # That search can step over a plan that `--trade-offs` lists, so the nearest are tried.
+    for rung in (usual, *variants.ladder):
+        if abs(rung.flash_bytes - room) <= _NEAR * budget:
+            with suppress(FitError):
+                plan = fit(rung)
+                if (not best or plan.time.cycles < best.time.cycles) and flash_of(plan) <= budget:
+                    best = plan
+    return best
 
 
 def _short_of_flash(smallest: Plan, needed: int, budget: int, usual: Plan, target: str) -> FitError:

@@ -19,6 +19,7 @@ _LEAST_WORTH, _USUAL_WORTH, _MOST_WORTH = 0.02, 0.3, 30.0
 _FREE_GROWTH, _FREE_GROWTH_WITHOUT_STALLS = 1.25, 1.5
 """By default, flash up to so many times the least has the least worth, and more the usual. Where
 flash has no wait states, unrolled code costs no time, so more of it is worth having."""
+_RUNGS = 6
 _BISECTIONS = 12
 _ROUNDS = 2
 
@@ -55,6 +56,13 @@ class Variants:
         growth = _FREE_GROWTH if stalls else _FREE_GROWTH_WITHOUT_STALLS
         allowance, paying = growth * self.smallest.flash_bytes, self._at(_USUAL_WORTH)
         return paying if paying.flash_bytes >= allowance else self.within(allowance, _LEAST_WORTH)
+
+    @cached_property
+    def ladder(self) -> list[Selection]:
+        """From the least flash to the most, by equal factors."""
+        least, most = (self.within(size).flash_bytes for size in (0, math.inf))
+        sizes = (least * (most / max(least, 1)) ** (n / _RUNGS) for n in range(_RUNGS))
+        return [self.within(size) for size in (*sizes, most)]
 
     def within(self, allowance: float, least_worth: float = _LEAST_WORTH / 10) -> Selection:
         """The fastest that takes at most so many bytes, or else the smallest."""
