@@ -27,8 +27,8 @@ def test_float_functions_are_accurate_over_the_whole_range(target):
         function, *errors = TRUTH[name]
         with np.errstate(all="ignore"):
             expected = function(x.value.astype(np.float64)).astype(np.float32)
-        if target == "armv7-neon":  # Its vector unit has no subnormal numbers.
-            expected[np.abs(expected) < np.finfo(np.float32).tiny] = 0
+        if target == "armv7-neon":  # Its vector unit flushes subnormals, and its divider does not.
+            expected[(np.abs(expected) < np.finfo(np.float32).tiny) & (actual == 0)] = 0
         np.testing.assert_allclose(actual, expected, *errors, err_msg=name)
 
 
