@@ -38,14 +38,15 @@ class Choice:
 
 
 def candidates(step: Step, target: Target, tuned: KernelSet) -> list[Choice]:
-    """Every tuned variant that applies, or else the first portable kernel that does."""
+    """Every tuned variant that applies, or else those of the first portable kernel that does."""
     reasons: list[str] = []
     found = [Choice(each) for each in _applying(step, target, tuned.kernels, reasons)]
     if not found:
-        plain = next(_applying(step, target, (*portable.KERNELS, *offload.KERNELS), []), None)
+        kinds = (*portable.KERNELS, *offload.KERNELS)
+        plain = next(filter(None, (list(_applying(step, target, [k], [])) for k in kinds)), None)
         if plain is None:
             raise AssertionError(f"no kernel computes {step.op.name}: {reasons}")
-        found = [Choice(plain, reasons[-1] if reasons else None)]
+        found = [Choice(each, reasons[-1] if reasons else None) for each in plain]
     if step.table is None or all(choice.kernel.applies_table for choice in found):
         return found
     in_place = replace(step, op=Lookup(step.table), inputs=step.outputs, table=None)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -9,8 +11,9 @@ import numpy as np
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.nests.loops import levels, write_nest, write_taps_inside
+from nnkiln.backend.kernels.nests.unpacking import narrow_range
 from nnkiln.backend.kernels.portable.arithmetic import Accumulator, clamped, requantized
-from nnkiln.backend.kernels.portable.weights import store_weights
+from nnkiln.backend.kernels.portable.weights import pack_weights, store_weights
 from nnkiln.backend.kernels.syntax import (
     block,
     c_type,
@@ -100,8 +103,18 @@ class Convolution(Sliding[core.Convolution]):
 
     operator = core.Convolution
 
-    def __init__(self, step: core.Step, target: Target, small_code: bool) -> None:
+    @classmethod
+    def variants(cls, step: core.Step, target: Target) -> Iterator[Callable[[], Convolution]]:
+        assert isinstance(step.op, core.Convolution)
+        yield partial(cls, step, target, False)
+        if (values := narrow_range(step.op)) and len(values) < 2**step.op.weight_bits:
+            yield partial(cls, step, target, False, values)
+
+    def __init__(
+        self, step: core.Step, target: Target, small_code: bool, packed: range | None = None
+    ) -> None:
         super().__init__(step, target, small_code)
+        self._packed = packed
         self._length = int(self.op.weights[0].size)
         self.scratch_type = c_type(self.op.dtype)
         if self.op.vertical is None:
@@ -111,7 +124,7 @@ class Convolution(Sliding[core.Convolution]):
 
     def cost(self, rows: int) -> Cost:
         _, _, width, channels = self.step.output.shape
-        return Cost(rows * width * channels * (30 + 5 * self._length))
+        return Cost(rows * width * channels * (30 + (15 if self._packed else 5) * self._length))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         output, groups = self.step.output, self.op.groups
@@ -136,7 +149,10 @@ class Convolution(Sliding[core.Convolution]):
         op = self.op
         count = len(op.weights) // op.groups
         channel = linear((counter("group", op.groups), count), "c")
-        weights = store_weights(unit, op.weights, op.weight_bits)
+        if self._packed:
+            weights = pack_weights(unit, op.weights, self._packed)
+        else:
+            weights = store_weights(unit, op.weights, op.weight_bits)
         row = linear((f"({channel})" if op.groups > 1 else channel, self._length))
         value = f"(int32_t){source}[{linear(start, 'n')}]"
         result = _result(unit, op, channel)
