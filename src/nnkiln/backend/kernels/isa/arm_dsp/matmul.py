@@ -22,8 +22,8 @@ from nnkiln.backend.kernels.isa.arm_dsp.panel import Panel, panel_routine
 from nnkiln.backend.kernels.isa.arm_dsp.requantizer import prove_requantizer
 from nnkiln.backend.kernels.isa.arm_dsp.tile import Tile, most_stack, tile_routine
 from nnkiln.backend.kernels.isa.arm_dsp.tuning import tuning_for
-from nnkiln.backend.kernels.nests.loops import even_share, tile_sizes
-from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
+from nnkiln.backend.kernels.nests.loops import even_share, tight_loop, tile_sizes
+from nnkiln.backend.kernels.syntax import counter, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
 from nnkiln.targets import Target
@@ -40,10 +40,6 @@ def _runs(sizes: list[int]) -> Iterator[tuple[int, int, int]]:
         count = len(list(run))
         yield first, count, size
         first += count * size
-
-
-def _repeated(index: str, count: int, body: list[str]) -> list[str]:
-    return rolled(loop(index, count, body)) if count > 1 else body
 
 
 class MatMul(Kernel[core.MatMul]):
@@ -115,7 +111,7 @@ class MatMul(Kernel[core.MatMul]):
         for first, count, size in self._blocks:
             channel = first, (counter("block", count), size)
             body = [*self._records(unit, channel, size), *self._products(unit, channel, size)]
-            lines += _repeated("block", count, body)
+            lines += tight_loop("block", count, body)
         return lines
 
     def _records(self, unit: Unit, channel: tuple[int, tuple[str, int]], size: int) -> list[str]:
@@ -137,7 +133,7 @@ class MatMul(Kernel[core.MatMul]):
             source = linear("input1", row[0] * stride, *((name, n * stride) for name, n in row[1:]))
             packer = self._packer(1, rows, 2).add_to(unit)
             body.append(f"{packer}({source}, {linear('scratch', *place, 2)});")
-            lines += _repeated("pair", count, body)
+            lines += tight_loop("pair", count, body)
         return lines
 
     def _products(self, unit: Unit, channel: tuple[int, tuple[str, int]], size: int) -> list[str]:
@@ -152,7 +148,7 @@ class MatMul(Kernel[core.MatMul]):
                 f"{packer.add_to(unit)}({linear('input', *source)}, {panel});",
                 f"{tile.add_to(unit)}({panel}, scratch, {linear('output', *output, *channel)});",
             ]
-            lines += _repeated("tile", count, body)
+            lines += tight_loop("tile", count, body)
         return lines
 
 
