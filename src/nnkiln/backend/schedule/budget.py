@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from nnkiln.backend.schedule.plan import Plan
 from nnkiln.backend.schedule.planner import Planner
@@ -32,13 +32,8 @@ def choose_plan(
     selection = variants.smallest if options.optimize == "flash" else variants.balanced
     if budget is None:
         return _fit_ram(planner, selection, options, target)
-
-    def fit(selection: Selection) -> Plan:
-        return _fit_ram(planner, selection, options, target)
-
-    plan = None
-    if options.optimize != "flash":
-        plan = _fit_flash(planner, fit, flash_of, budget)
+    fit = partial(_fit_ram, planner, options=options, target=target)
+    plan = None if options.optimize == "flash" else _fit_flash(planner, fit, flash_of, budget)
     plan = plan or fit(variants.smallest)
     if (needed := flash_of(plan)) > budget:
         raise _short_of_flash(plan, needed, budget, planner.usual(variants.balanced), target)
@@ -63,7 +58,7 @@ def _fit_flash(
         allowance = min(allowance, selection.flash_bytes) - (excess << attempt)
         if allowance < variants.smallest.flash_bytes:
             break
-    if best and selection.flash_bytes >= variants.within(math.inf).flash_bytes:
+    if best and selection.flash_bytes >= variants.fastest.flash_bytes:
         return best
     # That search can step over a plan that `--trade-offs` lists, so the nearest are tried.
     for rung in (usual, *variants.ladder):

@@ -50,6 +50,10 @@ class Variants:
         return self._at(_MOST_WORTH)
 
     @cached_property
+    def fastest(self) -> Selection:
+        return self.within(math.inf)
+
+    @cached_property
     def balanced(self) -> Selection:
         timings = (tasks[0].kernel.target.timing for tasks in self._offers)
         stalls = any(timing and timing.flash for timing in timings)
@@ -60,7 +64,7 @@ class Variants:
     @cached_property
     def ladder(self) -> list[Selection]:
         """From the least flash to the most, by equal factors."""
-        least, most = (self.within(size).flash_bytes for size in (0, math.inf))
+        least, most = self.within(0).flash_bytes, self.fastest.flash_bytes
         sizes = (least * (most / max(least, 1)) ** (n / _RUNGS) for n in range(_RUNGS))
         return [self.within(size) for size in (*sizes, most)]
 
