@@ -25,12 +25,16 @@ def files(tmp_path, monkeypatch):
     y = net.matmul(x.reshape((1, 48)), net.constant(network, np.eye(48, 3, dtype=np.float32)))
     Path("float.tflite").write_bytes(tflite.write(net.finish(network, [x], [("y", y)])))
     Image.new("RGB", (8, 8), (255, 51, 0)).save("a.png")
+    with wave.open("a.wav", "wb") as file:
+        file.setparams((1, 2, 16000, 0, "NONE", ""))
+        file.writeframes(bytes(32000))
 
 
 @pytest.mark.parametrize(
     "command",
     [
         "classify float.tflite a.png",
+        "run float.tflite -i a.png",
         "compile float.tflite --preprocess rgb565 --frame-size 8x8",
         "quantize float.tflite --data a.png -o q.tflite",
     ],
@@ -49,6 +53,18 @@ def test_quantize_scales_images_as_the_metadata_says(monkeypatch):
     assert (
         quantize(model, "a.png").content == quantize(model, "a.png", mean=127.5, std=127.5).content
     )
+
+
+def test_run_scales_images_as_the_metadata_says(nnkiln, monkeypatch):
+    monkeypatch.setattr(task, "read_metadata", lambda _: Metadata(mean=(127.5,), std=(127.5,)))
+    (output,) = json.loads(nnkiln("run", "float.tflite", "-i", "a.png", "--json").out)["outputs"]
+    assert np.ravel(output["values"]) == pytest.approx([1, -0.6, -1])
+
+
+@pytest.mark.parametrize("command", ["verify --count 1 --data", "profile -t portable -i"])
+def test_checking_and_timing_need_no_scaling(nnkiln, command):
+    name, *options = command.split()
+    assert "left as 0 to 255" in nnkiln(name, "float.tflite", *options, "a.png").err
 
 
 def test_a_float_model_needs_no_scaling_for_arrays_or_for_its_classes(nnkiln):
@@ -74,10 +90,19 @@ def test_every_command_says_that_it_dropped_a_row(nnkiln, command):
     assert "the last 1 row(s)" in nnkiln(name, "steps.tflite", *options, "steps.csv").err
 
 
+@pytest.mark.parametrize("normalized", [False, True])
+def test_a_dense_layer_takes_sound_only_given_its_rate(nnkiln, normalized):
+    network = net.Network()
+    x = net.placeholder(network, "x", (1, 8000), np.float32)
+    scaled = (x - 3.0) * 0.5 if normalized else x
+    y = net.matmul(scaled, net.constant(network, np.eye(8000, 3, dtype=np.float32)))
+    Path("dense.tflite").write_bytes(tflite.write(net.finish(network, [x], [("y", y)])))
+    command = "run", "dense.tflite", "-i", "a.wav"
+    assert "--sample-rate" in nnkiln(*command, status=2).err
+    assert json.loads(nnkiln(*command, "--sample-rate", "16000", "--json").out)["samples"] == 2
+
+
 def test_a_spectrograms_input_takes_no_sound(nnkiln):
-    with wave.open("a.wav", "wb") as file:
-        file.setparams((1, 2, 16000, 0, "NONE", ""))
-        file.writeframes(bytes(32000))
     model = str(corpus_path("models/tflm/micro_speech_quantized.tflite"))
     for scaling in ([], ["--std", "1"]):
         assert "spectrogram" in nnkiln("classify", model, "a.wav", *scaling, status=2).err

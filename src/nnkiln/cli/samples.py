@@ -32,17 +32,14 @@ def open_samples(
     mean: str | None = None,
     std: str | None = None,
     resize: Resize = "stretch",
-    calibrating: bool = False,
+    any_scale: bool = False,
 ) -> "Samples":
     """Open the samples, and say what was assumed or skipped."""
-    from nnkiln.apps.samples import Preprocessing, read_samples
-    from nnkiln.apps.vision.task import read_calibration
+    from nnkiln.apps.samples import Preprocessing
+    from nnkiln.apps.vision.task import read_scaled
 
     given = Preprocessing.parse(mean, std, resize)
-    if calibrating:
-        samples = read_calibration(path, model.path, model.graph, given)
-    else:
-        samples = read_samples(path, model.graph, given)
+    samples = read_scaled(path, model.path, model.graph, given, any_scale)
     for notice in samples.notices:
         note(notice)
     return samples

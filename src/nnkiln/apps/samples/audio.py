@@ -18,7 +18,7 @@ import soxr
 from nnkiln.apps.samples.preprocessing import Preprocessing
 from nnkiln.apps.samples.source import Source, only_input
 from nnkiln.apps.samples.values import Sample, squeezed, wanted
-from nnkiln.ir import Array, Graph, Tensor
+from nnkiln.ir import Array, Graph, Node, Tensor
 from nnkiln.ir.ops import Window
 from nnkiln.support.errors import InputError
 
@@ -30,6 +30,8 @@ _COARSEST_STEP = 0.1
 _MOST_CHANNELS = 8
 _PIECE = 2**14
 _PASSING = ("CAST", "DEQUANTIZE", "PAD", "QUANTIZE", "RESHAPE", "TRANSPOSE")
+_SCALING = ("ADD", "DIV", "MUL", "SUB")
+_DENSE = ("BATCH_MATMUL", "FULLY_CONNECTED")
 _FEATURES = "If it takes features such as a spectrogram, give --front-end, or save them as .npy."
 
 
@@ -126,19 +128,38 @@ def _check_range(path: Path, tensor: Tensor) -> None:
 
 
 def check_takes_sound(path: Path, graph: Graph) -> None:
-    """A flat input that a window slides over in two directions is a spectrogram."""
-    waiting = list(graph.inputs)
-    while waiting:
-        for node in graph.consumers.get(waiting.pop(), ()):
-            window, shape = getattr(node.op, "window", None), node.inputs[0].shape
-            if node.op.name in _PASSING:
-                waiting += node.outputs
-            elif isinstance(window, Window) and min(shape[1:3]) > _MOST_CHANNELS:
-                raise InputError(
-                    f"{path} is a waveform, which the model does not take",
-                    f"Layer {node.layers[-1]} reads the input as {shape[1]}x{shape[2]} features.",
-                    _FEATURES,
-                )
+    """A flat input that a window slides over in two directions is a spectrogram.
+
+    One that goes to a dense layer nearly always holds features too, but only the user can tell.
+    """
+    for node in _first_layers(graph, _PASSING):
+        window, shape = getattr(node.op, "window", None), node.inputs[0].shape
+        if isinstance(window, Window) and min(shape[1:3]) > _MOST_CHANNELS:
+            raise InputError(
+                f"{path} is a waveform, which the model does not take",
+                f"Layer {node.layers[-1]} reads the input as {shape[1]}x{shape[2]} features.",
+                _FEATURES,
+            )
+    for node in _first_layers(graph, _PASSING + _SCALING):
+        if node.op.name in _DENSE and not graph.sample_rate:
+            raise InputError(
+                f"{path} is a waveform, which the model may not take",
+                f"The input goes to a dense layer (layer {node.layers[-1]}), as features do.",
+                _FEATURES,
+                "If it takes the waveform itself, give --sample-rate, with the rate of training.",
+            )
+
+
+def _first_layers(graph: Graph, passing: Sequence[str]) -> Iterator[Node]:
+    """The layers that read an input, directly or through those of the `passing` operators."""
+    reached = set(graph.inputs)
+    for node in graph.nodes:
+        if reached.isdisjoint(node.inputs):
+            continue
+        if node.op.name in passing:
+            reached.update(node.outputs)
+        else:
+            yield node
 
 
 def _header(path: Path) -> _Sound:
