@@ -104,6 +104,11 @@ def test_boxes_are_in_the_source_s_pixels_however_it_is_resized(nnkiln):
         assert found == {index: pytest.approx(box, abs=1) for index, box in boxes.items()}
 
 
+def test_one_box_is_counted_in_the_singular(nnkiln):
+    squares(("red", 0, 1)).save("a.png")
+    assert nnkiln(*DETECT, "a.png").out.endswith("1 frame, 1 detection\n")
+
+
 def test_precision_and_recall_are_the_same_from_each_form_of_truth(nnkiln):
     squares(("red", 0, 1), ("blue", 3, 2), ("lime", 2, 0)).save("a.png")
     # One is found, one has another class, one is too far off, and one's class is not the model's.

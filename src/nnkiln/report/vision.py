@@ -79,10 +79,10 @@ class TableAnswers:
     def finish(self, totals: Document) -> None:
         if not self._started:
             return
-        found = f", {totals['detection_count']:,} detections" if self._boxed else ""
+        found = f", {_count(totals['detection_count'], 'detection')}" if self._boxed else ""
         rate = f", {rate:.1f} a second" if (rate := totals["frames_per_second"]) else ""
         say()
-        say(f"{totals['frame_count']:,} frame{'s' * (totals['frame_count'] != 1)}{rate}{found}")
+        say(f"{_count(totals['frame_count'], 'frame')}{rate}{found}")
         if truth := totals["truth"]:
             (_show_matches if self._boxed else _show_accuracy)(truth)
 
@@ -154,3 +154,7 @@ def show_processing(build: Document) -> None:
         for notice in processing["notices"]:
             say(f"  Note: {notice}")
         say("  The figures are the model's alone, without the code that goes before or after it.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
