@@ -1,5 +1,6 @@
 """Make property tests repeatable, and keep the tests' builds out of the user's cache."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -7,6 +8,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("NNKILN_CACHE", str(Path(__file__).resolve().parents[1] / "build" / "cache"))
+# As the command line does. Collecting as often as Python would takes a tenth of a compile.
+gc.set_threshold(100_000)
 
 settings.register_profile(
     "repeatable",

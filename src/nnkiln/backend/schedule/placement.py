@@ -10,6 +10,7 @@ import heapq
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from nnkiln.backend.schedule.conflicts import WORD, Block, Conflicts, Owner
 from nnkiln.backend.schedule.fusion_group import FusionGroup
@@ -20,6 +21,11 @@ _STATES_A_BLOCK, _STATES_A_MODEL = 400, 6000
 _CROWD, _SEARCHED_IN_A_CROWD = 200, 16
 _PRECISION = 4000
 """Bisection stops within this fraction of the size."""
+
+_Bar = tuple[int, int, int]
+"""A live block's position, and the distances from it between which another may not start."""
+_Gaps = list[list[tuple[int, int, int]]]
+"""For each region, the width, start and end of each gap, widest first."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +57,7 @@ class Placement:
     sizes: Sequence[int]
 
 
-@dataclass(frozen=True)
-class _State:
+class _State(NamedTuple):
     offsets: tuple[int, ...]
     """Of the live blocks, in the search's order."""
     way: Conflicts | None
@@ -160,19 +165,29 @@ class _Search:
         return self._read(self.beam[0]) if self.beam else None
 
     def _add(self, block: Block, dead: frozenset[Owner] | set[Owner]) -> None:
-        options = [
-            _State((*state.offsets, offset), state.way, (block, offset), state)
-            for state in self.beam
-            for offset in self._offsets(state, block)
-        ]
-        self.live = [*self.live, block]
-        width = max(_NARROWEST, min(self.widest, _STATES_A_BLOCK // len(self.live)))
+        region = self.regions[block.owner]
+        every = [(self.regions[b.owner], b.size, n) for n, b in enumerate(self.live)]
+        near = [(n, self.live[n]) for place, _, n in every if place == region]
+        bars = {way: _bars(way, near, block) for way in {state.way for state in self.beam}}
+        choices = [self._offsets(state, bars[state.way], block) for state in self.beam]
+        options = [(n, offset) for n, offsets in enumerate(choices) for offset in offsets]
+        width = max(_NARROWEST, min(self.widest, _STATES_A_BLOCK // (len(self.live) + 1)))
         if len(options) > width:
             # Prefer to leave the widest gaps: for later groups first, then for this one.
-            every = [(self.regions[b.owner], b.size, n) for n, b in enumerate(self.live)]
             kept = [entry for entry in every if self.live[entry[2]].owner not in dead]
-            options.sort(key=lambda state: (-self._room(state, kept), -self._room(state, every)))
-        self.beam = options[:width]
+            rooms: list[tuple[int, int]] = []
+            for state, offsets in zip(self.beam, choices, strict=True):
+                later, now = (self._gaps(state, each) for each in (kept, every))
+                for offset in offsets:
+                    span = region, offset, offset + block.size
+                    lasting = None if block.owner in dead else span
+                    rooms.append((-_room(later, lasting), -_room(now, span)))
+            options = [options[n] for n in sorted(range(len(rooms)), key=rooms.__getitem__)]
+        self.live = [*self.live, block]
+        self.beam = [
+            _State((*state.offsets, offset), state.way, (block, offset), state)
+            for state, offset in ((self.beam[n], offset) for n, offset in options[:width])
+        ]
 
     def _drop(self, dead: frozenset[Owner] | set[Owner]) -> None:
         kept = [index for index, block in enumerate(self.live) if block.owner not in dead]
@@ -183,34 +198,34 @@ class _Search:
             distinct.setdefault(offsets, _State(offsets, None, None, state))
         self.beam = list(distinct.values())[: max(_NARROWEST, self.widest // 2)]
 
-    def _offsets(self, state: _State, block: Block) -> list[int]:
-        region, alignment = self.regions[block.owner], block.alignment
-        barred = []
-        for other, offset in zip(self.live, state.offsets, strict=True):
-            if self.regions[other.owner] == region:
-                way = state.way
-                below, above = way.forbidden(other, block) if way else (-block.size, other.size)
-                if below < above:
-                    barred.append((offset + below, offset + above))
+    def _offsets(self, state: _State, bars: Sequence[_Bar], block: Block) -> list[int]:
+        region, alignment, placed = self.regions[block.owner], block.alignment, state.offsets
+        barred = [(placed[n] + below, placed[n] + above) for n, below, above in bars]
         highest = self.sizes[region] - block.size
         offsets: dict[int, None] = {}
         start = 0
         for end, resume in [*sorted(barred), (highest, highest)]:
             first, last = start + -start % alignment, min(end, highest) // alignment * alignment
             if first <= last:
-                offsets.update({first: None, last: None})
+                offsets[first] = offsets[last] = None
             start = max(start, resume)
         return list(offsets)
 
-    def _room(self, state: _State, blocks: Sequence[tuple[int, int, int]]) -> int:
-        """Add up each region's widest gap between blocks, given as (region, size, position)."""
+    def _gaps(self, state: _State, blocks: Sequence[tuple[int, int, int]]) -> _Gaps:
+        """Between blocks, which are given as (region, size, position)."""
         offsets = state.offsets
         taken = sorted([(region, offsets[n], offsets[n] + size) for region, size, n in blocks])
-        widest, ends = [0] * len(self.sizes), [0] * len(self.sizes)
+        gaps: _Gaps = [[] for _ in self.sizes]
+        ends = [0] * len(self.sizes)
         for region, low, high in taken:
-            widest[region] = max(widest[region], low - ends[region])
-            ends[region] = max(ends[region], high)
-        return sum(map(max, widest, (s - end for s, end in zip(self.sizes, ends, strict=True))))
+            if low > (end := ends[region]):
+                gaps[region].append((low - end, end, low))
+            if high > end:
+                ends[region] = high
+        for own, end, size in zip(gaps, ends, self.sizes, strict=True):
+            own.append((size - end, end, size))
+            own.sort(reverse=True)
+        return gaps
 
     def _read(self, last: _State) -> Placement:
         offsets: dict[Owner, int] = {}
@@ -225,3 +240,26 @@ class _Search:
                 sizes[region] = max(sizes[region], offset + block.size)
             state = state.before
         return Placement(offsets, groups[::-1], sizes)
+
+
+def _bars(way: Conflicts | None, others: Sequence[tuple[int, Block]], block: Block) -> list[_Bar]:
+    bars = (
+        (n, *(way.forbidden(other, block) if way else (-block.size, other.size)))
+        for n, other in others
+    )
+    return [(n, below, above) for n, below, above in bars if below < above]
+
+
+def _room(gaps: _Gaps, taken: tuple[int, int, int] | None) -> int:
+    """Add up each region's widest gap, once a further (region, start, end) is taken."""
+    room = 0
+    for region, own in enumerate(gaps):
+        widest = 0
+        for width, low, high in own:
+            if width <= widest:
+                break
+            if taken and taken[0] == region and taken[1] < high and low < taken[2]:
+                width = max(taken[1] - low, high - taken[2])
+            widest = max(widest, width)
+        room += widest
+    return room

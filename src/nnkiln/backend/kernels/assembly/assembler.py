@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from typing import ClassVar
 
 from nnkiln.backend.kernels.assembly.records import Block, Comment, Directive, Instruction
@@ -12,6 +13,8 @@ from nnkiln.backend.kernels.assembly.routine import Routine
 
 Register = str
 Operand = Register | int
+
+_instruction = cache(Instruction)
 
 
 class Assembler(ABC):
@@ -57,7 +60,7 @@ class Assembler(ABC):
         return [self.register(f"{stem}{index}") for index in range(count)]
 
     def emit(self, mnemonic: str, *operands: Operand) -> None:
-        self._block.items.append(Instruction(mnemonic, tuple(map(self._spell, operands))))
+        self._block.items.append(_instruction(mnemonic, tuple(map(self._spell, operands))))
         self._written += self._copies
 
     def comment(self, text: str) -> None:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from itertools import groupby
+from typing import cast
 
 from nnkiln.backend.kernels.assembly.records import Block, Instruction
 from nnkiln.backend.timing.clock import Clock
@@ -19,6 +20,7 @@ WARM_UP = 6
 _SHORT = re.compile(r"it[te]*$|b\w\w$|subs$|cmp$")
 """What is usually encoded in 16 bits, among the instructions for which that matters."""
 
+_CODE = (Instruction, Block)
 _Run = tuple[tuple[Operation, bool], ...]
 
 
@@ -35,9 +37,18 @@ class Price:
     too long for the cache."""
 
 
-def operation_of(instruction: Instruction, registers: Mapping[str, str]) -> Operation:
-    pieces = _pieces(instruction.operands)
-    return decode(instruction.mnemonic, "".join(map(registers.get, pieces, pieces)))
+@lru_cache(maxsize=256)
+def decoder(names: tuple[tuple[str, str], ...]) -> Callable[[Instruction], tuple[Operation, bool]]:
+    """Given each name's register, it gives an operation, and whether that is likely to be short."""
+    registers = dict(names)
+
+    @cache
+    def decoded(instruction: Instruction) -> tuple[Operation, bool]:
+        mnemonic, pieces = instruction.mnemonic, _pieces(instruction.operands)
+        operation = decode(mnemonic, "".join(map(registers.get, pieces, pieces)))
+        return operation, bool(_SHORT.match(mnemonic))
+
+    return decoded
 
 
 @cache
@@ -55,7 +66,7 @@ class Pricer:
         cached: float,
     ) -> None:
         """`cached` is how many instructions the code cache holds."""
-        self._pipeline, self._registers = pipeline, registers
+        self._pipeline, self._decode = pipeline, decoder(tuple(registers.items()))
         self._streams, self._cached = streams, cached
 
     def price(self, body: Block) -> Price:
@@ -66,16 +77,15 @@ class Pricer:
         """Its cycles, bytes streamed, instructions written and instructions fetched."""
         cycles = streamed = fetched = 0.0
         written, runs = 0, list[_Run]()
-        items = [item for item in block.items if isinstance(item, Instruction | Block)]
-        for nested, some in groupby(items, lambda item: isinstance(item, Block)):
-            listed = list(some)
-            for inner in (item for item in listed if isinstance(item, Block)):
-                costs = self._visit(inner)
-                cycles, streamed = cycles + costs[0], streamed + costs[1]
-                written, fetched = written + costs[2], fetched + costs[3]
-            if not nested:
-                straight = [item for item in listed if isinstance(item, Instruction)]
-                runs.append(self._decoded(straight))
+        items = [item for item in block.items if isinstance(item, _CODE)]
+        for kind, some in groupby(items, type):
+            if kind is Block:
+                for costs in map(self._visit, cast(Iterator[Block], some)):
+                    cycles, streamed = cycles + costs[0], streamed + costs[1]
+                    written, fetched = written + costs[2], fetched + costs[3]
+            else:
+                straight = cast(list[Instruction], list(some))
+                runs.append(tuple(map(self._decode, straight)))
                 streamed += self._streamed(straight, runs[-1])
                 written, fetched = written + len(straight), fetched + len(straight)
 
@@ -90,12 +100,6 @@ class Pricer:
         passes = block.runs if written > self._cached else min(block.runs, block.copies)
         return cycles, streamed * block.runs, written * block.copies, fetched * passes
 
-    def _decoded(self, straight: Sequence[Instruction]) -> _Run:
-        return tuple(
-            (operation_of(each, self._registers), bool(_SHORT.match(each.mnemonic)))
-            for each in straight
-        )
-
     def _streamed(self, straight: Sequence[Instruction], run: _Run) -> int:
         return sum(
             operation.nbytes
@@ -105,6 +109,7 @@ class Pricer:
         )
 
 
+@cache
 def base_name(instruction: Instruction) -> str:
     operands = instruction.operands
     address = next((each for each in operands if each.startswith("[")), "".join(operands[:1]))

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple
 
 
-@dataclass(frozen=True, slots=True)
-class Instruction:
+class Instruction(NamedTuple):
+    """A model's routines have a few thousand distinct ones, so what follows from one is cached."""
+
     mnemonic: str
     operands: tuple[str, ...]
     """As they are spelled, with the routine's own names for registers."""
@@ -65,8 +68,7 @@ class Block:
         indent = "  " * depth
         for item in self.items:
             if isinstance(item, Instruction):
-                text = f"{item.mnemonic:<7} {', '.join(item.operands)}".rstrip()
-                yield f'{indent}"{text}\\n"'
+                yield indent + _line(item)
             elif isinstance(item, Directive):
                 yield f'{indent}"{item.text}\\n"'
             elif isinstance(item, Comment):
@@ -82,3 +84,9 @@ class Block:
 
 
 Record = Instruction | Directive | Comment | Macros | Block
+
+
+@cache
+def _line(instruction: Instruction) -> str:
+    text = f"{instruction.mnemonic:<7} {', '.join(instruction.operands)}".rstrip()
+    return f'"{text}\\n"'

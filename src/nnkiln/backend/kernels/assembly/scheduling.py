@@ -7,11 +7,11 @@ know is a fence, and memory is read and written in the order given unless the ad
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
-from nnkiln.backend.kernels.assembly.pricing import WARM_UP, base_name, operation_of, run_cycles
+from nnkiln.backend.kernels.assembly.pricing import WARM_UP, base_name, decoder, run_cycles
 from nnkiln.backend.kernels.assembly.records import Block, Comment, Instruction, Record
 from nnkiln.backend.timing.clock import Clock
 from nnkiln.backend.timing.operations import CONDITION, Operation
@@ -48,11 +48,18 @@ class _Bundle:
     """Its loads and stores, but for loads of constants."""
 
 
+_Bundler = Callable[[tuple[Record, ...]], _Bundle | None]
+
+
 def scheduled(
     block: Block, pipeline: Pipeline, registers: Mapping[str, str], streams: frozenset[str]
 ) -> Block:
+    return _scheduled(block, pipeline, _bundler(tuple(registers.items()), streams))
+
+
+def _scheduled(block: Block, pipeline: Pipeline, bundle_of: _Bundler) -> Block:
     items: list[Record] = []
-    pending: list[tuple[list[Record], _Bundle]] = []
+    pending: list[tuple[tuple[Record, ...], _Bundle]] = []
 
     def flush(wraps: bool = False) -> None:
         order = _order(pipeline, tuple(bundle for _, bundle in pending), wraps)
@@ -61,39 +68,52 @@ def scheduled(
 
     repeats = block.runs > 1 and not any(isinstance(item, Block) for item in block.items)
     for records in _grouped(block.items):
-        instructions = [each for each in records if isinstance(each, Instruction)]
-        operations = tuple(operation_of(each, registers) for each in instructions)
-        names = tuple(each.mnemonic.partition(".")[0] for each in instructions)
-        constant = tuple(bool(streams) and base_name(each) in streams for each in instructions)
         whole = isinstance(records[-1], Instruction)
-        if whole and len(pending) < _LONGEST and (bundle := _bundle(names, operations, constant)):
+        if whole and len(pending) < _LONGEST and (bundle := bundle_of(records)):
             pending.append((records, bundle))
             continue
         flush(repeats and not items)
         items += (
-            scheduled(each, pipeline, registers, streams) if isinstance(each, Block) else each
+            _scheduled(each, pipeline, bundle_of) if isinstance(each, Block) else each
             for each in records
         )
     flush(repeats and not items)
     return replace(block, items=items)
 
 
-def _grouped(items: Sequence[Record]) -> Iterator[list[Record]]:
+def _grouped(items: Sequence[Record]) -> Iterator[tuple[Record, ...]]:
     """A comment stays with what follows it."""
-    group: list[Record] = []
+    group: tuple[Record, ...] = ()
     owed = 0
     for item in items:
-        group.append(item)
+        group += (item,)
         if isinstance(item, Instruction):
-            governs = _GOVERNS.fullmatch(item.mnemonic) or re.fullmatch(
-                r"vp(t[te]*)\..*", item.mnemonic
-            )
-            owed = len(governs[1]) if governs else max(owed - 1, 0)
+            owed = _governed(item.mnemonic) or owed - (owed > 0)
         if not owed and not isinstance(item, Comment):
             yield group
-            group = []
+            group = ()
     if group:
         yield group
+
+
+@cache
+def _governed(mnemonic: str) -> int:
+    governs = _GOVERNS.fullmatch(mnemonic) or re.fullmatch(r"vp(t[te]*)\..*", mnemonic)
+    return len(governs[1]) if governs else 0
+
+
+@lru_cache(maxsize=256)
+def _bundler(registers: tuple[tuple[str, str], ...], streams: frozenset[str]) -> _Bundler:
+    decoded = decoder(registers)
+
+    @cache
+    def bundle_of(records: tuple[Record, ...]) -> _Bundle | None:
+        instructions = [each for each in records if isinstance(each, Instruction)]
+        operations = tuple(decoded(each)[0] for each in instructions)
+        names = tuple(each.mnemonic.partition(".")[0] for each in instructions)
+        return _bundle(names, operations, tuple(base_name(i) in streams for i in instructions))
+
+    return bundle_of
 
 
 @cache

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
-from functools import cache
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
 
 from nnkiln.backend.kernels.assembly.records import Block, Instruction
 
@@ -25,16 +25,30 @@ Tokens = Sequence[str | int]
 
 def code_bytes(block: Block, registers: Mapping[str, str]) -> int:
     """`registers` gives the physical register for each name."""
-    thumb = not _THUMB_LOW.isdisjoint(registers.values())
-    nbytes = 0
-    for item in block.items:
-        if isinstance(item, Block):
-            nbytes += code_bytes(item, registers)
-        elif isinstance(item, Instruction):
-            tokens = tuple(registers.get(each, each) for each in _tokens(item.operands))
-            closes = block.loops and item is block.items[-1] and nbytes < _SHORT_LOOP
-            nbytes += (_thumb if thumb else _riscv)(item.mnemonic, _numbers(tokens), closes)
+    return _block_bytes(block, _sizer(tuple(registers.items())))
+
+
+def _block_bytes(block: Block, size_of: Callable[[Instruction, bool], int]) -> int:
+    nbytes, last = 0, len(block.items) - 1 if block.loops else None
+    for index, item in enumerate(block.items):
+        if isinstance(item, Instruction):
+            nbytes += size_of(item, index == last and nbytes < _SHORT_LOOP)
+        elif isinstance(item, Block):
+            nbytes += _block_bytes(item, size_of)
     return nbytes * block.copies
+
+
+@lru_cache(maxsize=256)
+def _sizer(names: tuple[tuple[str, str], ...]) -> Callable[[Instruction, bool], int]:
+    registers = dict(names)
+    measure = _riscv if _THUMB_LOW.isdisjoint(registers.values()) else _thumb
+
+    @cache
+    def size_of(instruction: Instruction, closes_loop: bool) -> int:
+        tokens = tuple(registers.get(each, each) for each in _tokens(instruction.operands))
+        return measure(instruction.mnemonic, _numbers(tokens), closes_loop)
+
+    return size_of
 
 
 @cache

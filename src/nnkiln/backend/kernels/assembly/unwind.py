@@ -12,6 +12,7 @@ from nnkiln.backend.kernels.syntax import PREFIX
 _ARM = {f"r{n}": n for n in range(4, 12)} | {"lr": 14} | {f"d{n}": 256 + n for n in range(8, 16)}
 _RISCV = {"ra": 1, "s0": 8, "s1": 9} | {f"s{n}": 16 + n for n in range(2, 12)}
 _IN_A_LINE = 4
+_FOLLOWED = frozenset({"push", "vpush", "pop", "vpop", "add", "addi", "sub", "sw", "mov"})
 
 
 def with_unwinding(body: Block) -> Block:
@@ -40,7 +41,8 @@ class _Frame:
         items: list[Record] = []
         for item in block.items:
             items.append(self.annotated(item) if isinstance(item, Block) else item)
-            if isinstance(item, Instruction) and (notes := list(self._notes(item))):
+            if isinstance(item, Instruction) and item.mnemonic in _FOLLOWED:
+                notes = list(self._notes(item))
                 starts = range(0, len(notes), _IN_A_LINE)
                 items += [Macros(" ".join(notes[n : n + _IN_A_LINE])) for n in starts]
         return replace(block, items=items)
