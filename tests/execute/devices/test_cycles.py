@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import nnkiln
-from nnkiln.execute.devices.cycles import Cache
+from nnkiln.execute.devices.counting import Cache
 from nnkiln.targets.timing import Flash
 from tests.execute.toolchains.installed import ARM_GCC, need
 from tests.support.corpus import corpus_path
@@ -30,6 +30,11 @@ def test_a_loop_one_line_longer_than_the_cache_misses_on_every_round():
         return sum(cache.misses(read) for _ in range(3) for read in range(2 * lines))
 
     assert (misses(4), misses(5)) == (8, 30)
+
+
+def test_each_read_of_the_longest_line_misses_once():
+    cache = Cache(Flash(5, read_bytes=2, line_bytes=256), 256)
+    assert [cache.misses(read % 128) for read in range(256)] == [True] * 128 + [False] * 128
 
 
 @pytest.mark.parametrize(

@@ -1,137 +1,163 @@
-"""Counting the instructions and cycles of an emulated run, and charging them to steps."""
+"""Counting the instructions and cycles of an emulated run, and charging them to steps.
+
+Counted is every instruction from the first of `NAME_run` to its return. An IT instruction counts
+as one, and so does each instruction in its block whether or not its condition holds, as in QEMU's
+`-icount`. Whatever runs between a step's entry and its return, shared kernels and `memcpy`
+included, is charged to that step. Caches start cold. The hooks are in `c/counter.c`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import ctypes
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from ctypes import POINTER, Structure, byref, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from functools import cache
 
 import unicorn
-from unicorn import Uc
+from unicorn import Uc, UcError
+from unicorn.unicorn_py3.unicorn import uclib
 
 from nnkiln.execute.devices.architectures import Architecture
-from nnkiln.execute.devices.cycles import NO_BLOCK, Block, Cache, TracePricer
-from nnkiln.execute.devices.device import Cost
+from nnkiln.execute.devices.cycles import TracePricer
+from nnkiln.execute.devices.device import Cost, Measurement
+from nnkiln.execute.devices.harness import packaged
 from nnkiln.execute.devices.image import Image
+from nnkiln.execute.toolchains import find_toolchain
+from nnkiln.targets import find_target
 from nnkiln.targets.timing import Flash, Timing
 
-_IF_THEN_STATE = 0x0600_FC00
-"""Its bits in the status register."""
+_BUCKETS = 65536
+_OUTSIDE = -1
+_EVERYWHERE = (1, 0)
 
 
-@dataclass
-class _Tally:
-    edges: dict[tuple[Block, Block], int] = field(default_factory=dict)
-    stalls: float = 0
+def _fields(names: str, kind: type = c_uint64) -> list[tuple[str, type]]:
+    return [(name, kind) for name in names.split()]
 
 
-class BlockCounter:
-    """Counts every instruction from the first of `NAME_run` to its return.
+class Cache(Structure):
+    _fields_ = [*_fields("reads_a_line most count"), ("lines", POINTER(c_uint64))]
 
-    An IT instruction counts as one, and so does each instruction in its block whether or not
-    its condition holds, as in QEMU's `-icount`. Whatever runs between a step's entry and its
-    return, shared kernels and `memcpy` included, is charged to that step. Caches start cold.
-    """
+    def __init__(self, flash: Flash, nbytes: int) -> None:
+        reads_a_line = max(flash.line_bytes // flash.read_bytes, 1)
+        # With no cache, the last read is still held.
+        most = max(nbytes // (reads_a_line * flash.read_bytes), 1)
+        super().__init__(reads_a_line, most, 0, (c_uint64 * (3 * most))())
 
-    def __init__(
-        self, image: Image, architecture: Architecture, steps: int, timing: Timing | None
-    ) -> None:
-        self._image, self._architecture = image, architecture
-        self._pricer = timing and TracePricer(timing.pipeline, image.read)
-        self._flash = timing.flash if timing and timing.part else None
-        self._steps = [_Tally() for _ in range(steps)]
-        self._outside = self._current = _Tally()
-        self._block = NO_BLOCK
-        self.lowest_stack_pointer = 1 << 32
-        """Sampled when a step first reaches a block; it shows frames that are never written."""
+    def misses(self, read: int) -> bool:
+        """`read` is an address, divided by the width of a read."""
+        return bool(_library().misses(byref(self), c_uint64(read)))
 
-    def attach(self, machine: Uc) -> list[int]:
-        """Add the hooks, and give their handles."""
-        if not (flash := self._flash):
-            return [machine.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block(None))]
-        code = Cache(flash, flash.code_cache)
-        data = code if flash.shared_cache else Cache(flash, flash.data_cache)
-        constant = [each.addresses for each in self._image.segments if not each.writable]
-        span = min(each.start for each in constant), max(each.stop for each in constant) - 1
-        return [
-            machine.hook_add(unicorn.UC_HOOK_BLOCK, self._on_block(self._fetch(flash, code))),
-            machine.hook_add(unicorn.UC_HOOK_MEM_READ, self._on_read(flash, data), None, *span),
-        ]
 
-    # The hooks are closures over locals, since they run millions of times.
+class _Edge(Structure):
+    _fields_ = [
+        ("step", c_int64),
+        *_fields("before before_size address size times code_misses data_misses"),
+        *_fields("older in_bucket", c_void_p),
+    ]
 
-    def _on_block(
-        self, fetch: Callable[[Block, Block], float] | None
-    ) -> Callable[[Uc, int, int, object], None]:
-        entries, outside = self._image.entries, self._outside
-        link, stack = map(self._architecture.register, (self._architecture.link, "sp"))
-        tally, before, step_return = outside, NO_BLOCK, 0
 
-        def on_block(machine: Uc, address: int, size: int, _: object) -> None:
-            nonlocal tally, before, step_return
-            if address == step_return:
-                tally = self._current = outside
-            if tally is outside and address in entries:
-                tally = self._current = self._steps[entries[address]]
-                step_return = machine.reg_read(link) & ~1
-            block = self._block = (address, size)
-            try:
-                tally.edges[before, block] += 1
-            except KeyError:
-                tally.edges[before, block] = 1
-                pointer = machine.reg_read(stack)
-                self.lowest_stack_pointer = min(self.lowest_stack_pointer, pointer)
-            if fetch:
-                tally.stalls += fetch(before, block)
-            before = block
+class _Counter(Structure):
+    _fields_ = [
+        *_fields("read_register write_register", c_void_p),
+        *_fields("link stack status", c_int),
+        ("entries", POINTER(c_uint64)),
+        *_fields("code data", POINTER(Cache)),
+        *_fields("read_bytes code_cache_bytes lowest_stack_pointer last_read"),
+        *_fields("newest current", c_void_p),
+        *_fields("step_return out_of_memory"),
+        ("buckets", c_void_p * _BUCKETS),
+    ]
 
-        return on_block
+    def edges(self) -> Iterator[_Edge]:
+        address = self.newest
+        while address:
+            yield (edge := _Edge.from_address(address))
+            address = edge.older
 
-    def _fetch(self, flash: Flash, code: Cache) -> Callable[[Block, Block], float]:
-        pricer, width = self._pricer, flash.read_bytes
-        assert pricer
 
-        @cache
-        def reads_of(block: Block) -> tuple[range, float]:
-            reads = range(block[0] // width, (sum(block) - 1) // width + 1)
-            return reads, flash.fetch_stall(pricer.pace(block))
-
-        def fetch(before: Block, block: Block) -> float:
-            if before == block and 2 * block[1] <= flash.code_cache:
-                return 0
-            reads, stall = reads_of(block)
-            return stall * sum(map(code.misses, reads))
-
-        return fetch
-
-    def _on_read(self, flash: Flash, data: Cache) -> Callable[..., None]:
-        width, wait, last = flash.read_bytes, flash.wait_states, -1
-        status, pricer = self._architecture.register("cpsr"), self._pricer
-        assert pricer
-        conditional = cache(pricer.has_if_then)
-
-        def on_read(machine: Uc, _: int, address: int, *__: object) -> None:
-            nonlocal last
-            # To call a hook, Unicorn 2.1 stores the state of an IT block, and never clears it.
-            if conditional(self._block):
-                machine.reg_write(status, machine.reg_read(status) & ~_IF_THEN_STATE)
-            if (read := address // width) != last:
-                last = read
-                if data.misses(read):
-                    self._current.stalls += wait
-
-        return on_read
-
-    def costs(self) -> tuple[tuple[Cost, ...], Cost]:
-        """Give each step's cost, and the cost of what ran outside them."""
-        count = cache(
-            lambda block: self._architecture.block_cost(self._image.read(*block)).instructions
+def count(
+    machine: Uc,
+    run: Callable[[], object],
+    image: Image,
+    architecture: Architecture,
+    timing: Timing | None,
+    steps: int,
+    stack: range,
+) -> Measurement:
+    """The stack is sampled when a step first reaches a block: that shows frames never written."""
+    library, start = _library(), _Edge(_OUTSIDE)
+    entries = [number for pair in image.entries.items() for number in pair]
+    counter = _Counter(
+        *(ctypes.cast(each, c_void_p) for each in (uclib.uc_reg_read, uclib.uc_reg_write)),
+        *map(architecture.register, (architecture.link, "sp")),
+        entries=(c_uint64 * (len(entries) + 1))(*entries),
+        lowest_stack_pointer=stack.stop,
+        last_read=-1,
+        current=ctypes.addressof(start),
+    )
+    hooks = [(unicorn.UC_HOOK_BLOCK, library.on_block, _EVERYWHERE)]
+    if flash := timing.flash if timing and timing.part else None:
+        counter.status = architecture.register("cpsr")
+        counter.read_bytes, counter.code_cache_bytes = flash.read_bytes, flash.code_cache
+        constant = [each.addresses for each in image.segments if not each.writable]
+        code, data = (
+            ctypes.pointer(Cache(flash, min(nbytes, sum(map(len, constant)))))
+            for nbytes in (flash.code_cache, flash.data_cache)
         )
+        counter.code, counter.data = code, code if flash.shared_cache else data
+        span = min(each.start for each in constant), max(each.stop for each in constant) - 1
+        hooks.append((unicorn.UC_HOOK_MEM_READ, library.on_read, span))
 
-        def total(tally: _Tally) -> Cost:
-            instructions = sum(times * count(block) for (_, block), times in tally.edges.items())
-            stalls = round(tally.stalls)
-            cycles = self._pricer.cycles(tally.edges) + stalls if self._pricer else 0
-            return Cost(instructions, cycles, stalls)
+    with ExitStack() as undo:
+        undo.callback(library.release, byref(counter))
+        # Hooks take effect only in code translated afresh.
+        undo.callback(machine.ctl_flush_tb)
+        for kind, function, span in hooks:
+            # `Uc.hook_add` takes only Python's functions.
+            engine, handle = machine._uch, c_size_t()
+            if error := uclib.uc_hook_add(
+                engine, byref(handle), kind, function, byref(counter), *span
+            ):
+                raise UcError(error)
+            undo.callback(uclib.uc_hook_del, engine, handle)
+        machine.ctl_flush_tb()
+        run()
+        if counter.out_of_memory:
+            raise MemoryError
+        cost = _costs(counter, image, architecture, timing)
+        used = stack.stop - counter.lowest_stack_pointer
+        return Measurement(tuple(map(cost, range(steps))), cost(_OUTSIDE), used)
 
-        return tuple(map(total, self._steps)), total(self._outside)
+
+def _costs(
+    counter: _Counter, image: Image, architecture: Architecture, timing: Timing | None
+) -> Callable[[int], Cost]:
+    pricer = timing and TracePricer(timing.pipeline, image.read)
+    length = cache(lambda *block: architecture.block_cost(image.read(*block)).instructions)
+    by_step = defaultdict[int, list[_Edge]](list)
+    for edge in counter.edges():
+        by_step[edge.step].append(edge)
+
+    def cost(step: int) -> Cost:
+        edges = by_step[step]
+        instructions = sum(edge.times * length(edge.address, edge.size) for edge in edges)
+        if not timing or not pricer:
+            return Cost(instructions)
+        stalls = 0.0
+        for edge in edges:
+            if timing.flash and (edge.code_misses or edge.data_misses):
+                fetch = timing.flash.fetch_stall(pricer.pace((edge.address, edge.size)))
+                stalls += edge.code_misses * fetch + edge.data_misses * timing.flash.wait_states
+        times = {((e.before, e.before_size), (e.address, e.size)): e.times for e in edges}
+        return Cost(instructions, pricer.cycles(times) + round(stalls), round(stalls))
+
+    return cost
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    toolchain = find_toolchain(find_target("host"))
+    return ctypes.CDLL(str(toolchain.link_shared({"counter.c": packaged("counter.c")})))

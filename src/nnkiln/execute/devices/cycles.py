@@ -9,7 +9,7 @@ from functools import cache
 from nnkiln.backend.timing.clock import Clock
 from nnkiln.backend.timing.operations import Operation, decode
 from nnkiln.execute.devices.thumb import disassemble
-from nnkiln.targets.timing import Flash, Pipeline
+from nnkiln.targets.timing import Pipeline
 
 Block = tuple[int, int]
 """Its address and its size."""
@@ -42,9 +42,6 @@ class TracePricer:
         """Its cycles for each byte."""
         return self._edge(NO_BLOCK, block) / block[1]
 
-    def has_if_then(self, block: Block) -> bool:
-        return any(operation.kind == "it" for operation, _ in self._operations(block))
-
     def _decode(self, block: Block) -> list[tuple[Operation, bool]]:
         listed = list(disassemble(self._read(*block), block[0])) if block[1] else []
         ends = [*(address for address, _, _ in listed[1:]), sum(block)]
@@ -64,23 +61,3 @@ class TracePricer:
             clock.take_branch()
             straddles = block[0] % 4 != 0 and not operations[0][1]
         return clock.run(operations).now - start + straddles * self._pipeline.straddled_target
-
-
-class Cache:
-    """Fully associative. It drops the line used least recently, and fills one a read at a time."""
-
-    def __init__(self, flash: Flash, nbytes: int) -> None:
-        self._reads_a_line = max(flash.line_bytes // flash.read_bytes, 1)
-        # With no cache, the last read is still held.
-        self._most = max(nbytes // (self._reads_a_line * flash.read_bytes), 1)
-        self._lines: dict[int, int] = {}
-
-    def misses(self, read: int) -> bool:
-        """`read` is an address, divided by the width of a read."""
-        tag, part = divmod(read, self._reads_a_line)
-        lines = self._lines
-        filled = lines.pop(tag, 0)
-        if not filled and len(lines) == self._most:
-            del lines[next(iter(lines))]
-        lines[tag] = filled | 1 << part
-        return not filled >> part & 1

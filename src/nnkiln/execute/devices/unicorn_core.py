@@ -22,11 +22,10 @@ from nnkiln.execute.devices.core import (
     SlowError,
     StepListener,
     StopError,
-    announce_steps,
     check_restored,
     hang,
 )
-from nnkiln.execute.devices.counting import BlockCounter
+from nnkiln.execute.devices.counting import count
 from nnkiln.execute.devices.device import Measurement, pack, unpack
 from nnkiln.execute.devices.harness import HOST_WORDS, Harness, port_source
 from nnkiln.execute.devices.image import AddressSpace, Image, build_image
@@ -116,11 +115,16 @@ class UnicornCore(Core):
         return self._register(self._architecture.arguments[0])
 
     def measure(self, function: int, context: int) -> Measurement:
-        counter = BlockCounter(self.image, self._architecture, self._steps, self._timing)
-        with self._watching(announce_steps(self._steps)) as hooks:
-            hooks |= enumerate(counter.attach(self._machine))
-            self._start(function, [context])
-        return Measurement(*counter.costs(), self.stack.stop - counter.lowest_stack_pointer)
+        run = partial(self._start, function, [context])
+        return count(
+            self._machine,
+            run,
+            self.image,
+            self._architecture,
+            self._timing,
+            self._steps,
+            self.stack,
+        )
 
     def audit(self, function: int, context: int, watch: StepListener) -> None:
         """Check the alignment of the loads and stores that Unicorn lets pass."""

@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from pathlib import Path
 
 from nnkiln.support.errors import InputError
@@ -26,7 +27,7 @@ def run_tool(command: Sequence[str | Path], failure: str, folder: Path | None = 
     environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(folder / "zig")} if folder else None
     try:
         done = subprocess.run(
-            command,
+            _direct(command),
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -43,3 +44,10 @@ def run_tool(command: Sequence[str | Path], failure: str, folder: Path | None = 
     if len(lines) > _SHOWN_LINES:
         lines[_SHOWN_LINES:] = [f"... and {len(lines) - _SHOWN_LINES} more lines"]
     raise InputError(failure, *(lines or [f"It exited with status {done.returncode}."]))
+
+
+def _direct(command: Sequence[str | Path]) -> Sequence[str | Path]:
+    """Zig's module only starts the program beside it, and adds a sixth to a small file's build."""
+    if tuple(command[: len(ZIG)]) == ZIG and (package := find_spec("ziglang")) and package.origin:
+        return [Path(package.origin).with_name("zig"), *command[len(ZIG) :]]
+    return command
