@@ -84,7 +84,7 @@ class Image:
 
     def read(self, address: int, size: int) -> bytes:
         segment = next(each for each in self.segments if address in each.addresses)
-        return segment.content[address - segment.start :][:size]
+        return segment.content[address - segment.start : address - segment.start + size]
 
     def function_at(self, address: int) -> str | None:
         return next((each.name for each in self.functions if address in each.addresses), None)
