@@ -13,7 +13,7 @@ from onnx import numpy_helper
 
 import nnkiln
 from nnkiln.formats.onnx import read
-from nnkiln.formats.onnx.container import EXACT_TYPES
+from nnkiln.formats.onnx.container import EDGE_TYPES
 from nnkiln.formats.onnx.operators import IMPORTERS, SPELLED_OUT
 from nnkiln.ir import Graph
 
@@ -35,7 +35,8 @@ class Case:
     def in_scope(self):
         """Whether it has listed operators alone, and edges that compiled code can have."""
         edges = (*self.model.graph.input, *self.model.graph.output)
-        typed = all(edge.type.tensor_type.elem_type in EXACT_TYPES for edge in edges)
+        encoded = {node.input[0] for node in self.model.graph.node if "Encoder" in node.op_type}
+        typed = all(e.type.tensor_type.elem_type in EDGE_TYPES or e.name in encoded for e in edges)
         filled = typed and all(np.size(each) for each in (*self.inputs, *self.outputs))
         return filled and _operators(self.model.graph) <= {*IMPORTERS, *SPELLED_OUT}
 
@@ -54,7 +55,8 @@ class Case:
 
     @property
     def fed(self):
-        return [np.asarray(x) for n, x in enumerate(self.inputs) if n not in self.frozen]
+        given = [x for n, x in enumerate(self.inputs) if n not in self.frozen]
+        return [as_compiled(x, t.labels) for x, t in zip(given, self.graph.inputs, strict=True)]
 
     def agrees(self, results, strictly=False):
         """Floats are held to the project's tolerance, or `strictly` to the case's own."""
@@ -68,7 +70,7 @@ class Case:
             tolerances = (self.rtol, self.atol) if strictly else (0, 1e-4 * largest)
             return np.allclose(ours, theirs, *tolerances, equal_nan=True)
 
-        return all(same(a, np.asarray(b)) for a, b in zip(results, self.outputs, strict=True))
+        return all(same(a, as_compiled(b)) for a, b in zip(results, self.outputs, strict=True))
 
     def with_constants(self, frozen):
         model = onnx.ModelProto.FromString(self.model.SerializeToString())
@@ -76,6 +78,15 @@ class Case:
             value, name = np.asarray(self.inputs[position]), model.graph.input[position].name
             model.graph.initializer.append(numpy_helper.from_array(value, name))
         return model
+
+
+def as_compiled(values, labels=()):
+    """float64 as float32, and text as its index among the labels, or else -1."""
+    values = np.asarray(values)
+    if values.dtype == object:
+        return np.vectorize(lambda text: labels.index(text) if text in labels else -1)(values)
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32) if values.dtype == np.float64 else values
 
 
 def _operators(graph):

@@ -3,12 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import nnkiln
 from nnkiln.ir.ops import Interpreter
 from tests.support.corpus import corpus_path
-from tests.support.onnx_cases import run_together
+from tests.support.onnx_cases import as_compiled, run_together
 from tests.support.onnx_models import Sketch, assert_same_outputs, load, onnxruntime_outputs
 
 ML = {"domain": "ai.onnx.ml"}
@@ -146,4 +146,68 @@ def test_a_damaged_tree_is_a_clear_error(name, place, value, message):
     attributes[name][place] = value
     s.TreeEnsembleRegressor(s.input(1, 4), n_targets=1, **attributes, **ML)
     with pytest.raises(nnkiln.InputError, match=message):
+        load(s.model())
+
+
+STEPS = np.arange(-9, 10) / 10
+SINGLES = STEPS.astype(np.float32).astype(np.float64)
+
+
+@pytest.mark.parametrize(
+    ("features", "splits"), [(STEPS, STEPS), (SINGLES, (SINGLES[2:] + SINGLES[:-2]) / 2)]
+)
+def test_float64_thresholds_keep_their_side_of_features_that_are_at_them(features, splits):
+    s = Sketch()
+    x = s.input(value=s.rng.choice(features, (200, 4)))
+    trees = forest(s.rng, "target", 1, trees=40)
+    values = s.rng.choice(splits, len(trees.pop("nodes_values")))
+    trees["nodes_values_as_tensor"] = numpy_helper.from_array(values)
+    trees["nodes_modes"] = [
+        mode.replace("_EQ", "_LEQ").replace("_NEQ", "_GT") for mode in trees["nodes_modes"]
+    ]
+    model = s.model(s.TreeEnsembleRegressor(x, n_targets=1, **trees, **ML))
+    model.opset_import[1].version = 3
+    graph = load(model).graph
+    assert "float64 is computed in float32" in graph.notices[0]
+    (actual,) = run_together([graph], [[as_compiled(s.sample[0])]])
+    assert_same_outputs(actual, list(map(as_compiled, onnxruntime_outputs(model, s.sample))))
+
+
+def test_a_large_label_survives_a_cast_to_float64():
+    s = Sketch()
+    best = s.ArgMax(s.input(value=s.rng.normal(size=(6, 2))), axis=1)
+    label = s.ArrayFeatureExtractor(np.array([20240101, 20240103], np.int32), best, **ML)
+    flat = s.Reshape(s.Cast(label, to=TensorProto.DOUBLE), [-1])
+    model = s.model(s.Cast(flat, to=TensorProto.INT64))
+    actual = Interpreter(load(model).graph).run([as_compiled(s.sample[0])])
+    np.testing.assert_array_equal(actual, onnxruntime_outputs(model, s.sample))
+
+
+def test_a_text_category_becomes_an_index_with_its_names_in_the_header():
+    s = Sketch()
+    alone, left, right = (
+        s.input(value=np.array(texts, object)[:, None])
+        for texts in (["lo", "hi", "other"], ["a", "c", "b"], ["c", "c", "x"])
+    )
+    joined = s.Concat(left, right, axis=1)
+    model = s.model(
+        s.OneHotEncoder(alone, cats_strings=["hi", "lo"], **ML),
+        s.OneHotEncoder(s.Gather(joined, [1], axis=1), cats_strings=["c", "a"], **ML),
+        s.LabelEncoder(joined, keys_strings=["b", "a"], values_floats=[0.5, 2.0], **ML),
+    )
+    model.opset_import[1].version = 2
+    build = nnkiln.compile(load(model), "portable", name="net")
+    inputs = build.model.inputs
+    assert [each.labels for each in inputs] == [("hi", "lo"), ("c", "a", "b"), ("c", "a", "b")]
+    assert "#define NET_INPUT0_LABEL_COUNT 2\n" in build.files["net.h"]
+    with build.open() as device:
+        actual = device.run(*map(as_compiled, s.sample, (each.labels for each in inputs)))
+    assert_same_outputs(actual, onnxruntime_outputs(model, s.sample))
+
+
+@pytest.mark.parametrize("operator", ["StringNormalizer", "Identity"])
+def test_other_text_input_is_refused(operator):
+    s = Sketch()
+    s.node(operator, s.input(value=np.array(["a"], object)))
+    with pytest.raises(nnkiln.InputError, match="text that is not just a category"):
         load(s.model())

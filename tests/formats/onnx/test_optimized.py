@@ -3,9 +3,19 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
+import nnkiln
 from nnkiln.ir.ops import Interpreter
-from tests.support.onnx_models import Sketch, assert_same_outputs, load, onnxruntime_outputs
+from tests.support.onnx_models import (
+    Sketch,
+    assert_meaning_agrees,
+    assert_same_outputs,
+    load,
+    onnxruntime_outputs,
+)
+
+MICROSOFT = {"domain": "com.microsoft"}
 
 
 def test_what_the_optimizer_fuses_is_read(tmp_path):
@@ -41,3 +51,47 @@ def test_what_the_optimizer_fuses_is_read(tmp_path):
     assert fused <= {node.op_type for node in optimized.graph.node}
     actual = Interpreter(load(optimized).graph).run(s.sample)
     assert_same_outputs(actual, onnxruntime_outputs(model, s.sample))
+
+
+def test_attention_and_the_embedding_before_it_agree_with_onnxruntime():
+    s = Sketch()
+    words, segments = (s.input(value=s.rng.integers(0, n, (2, 5), np.int32)) for n in (9, 2))
+    mask = s.input(value=np.array([[1, 1, 1, 0, 0], [1, 1, 1, 1, 0]], np.int32))
+    tables = [s.random(*shape) for shape in ((9, 8), (7, 8), (2, 8), (8,), (8,))]
+    x, lengths = s.EmbedLayerNormalization(words, segments, *tables, mask, outputs=2, **MICROSOFT)
+
+    def attention(*more, width=24, **attributes):
+        weights, bias = s.random(8, width, scale=0.3), s.random(width)
+        return s.Attention(x, weights, bias, *more, num_heads=2, **attributes, **MICROSOFT)
+
+    assert_meaning_agrees(
+        s,
+        attention(),
+        attention(lengths),
+        attention(mask, unidirectional=1, scale=0.7),
+        attention(s.rng.integers(0, 2, (2, 5, 5), np.int32), mask_filter_value=-2.0),
+        attention("", "", s.random(1, 2, 5, 5), width=14, qkv_hidden_sizes=[4, 4, 6]),
+    )
+
+
+def test_dynamically_quantized_products_agree_with_onnxruntime():
+    s = Sketch()
+    # With more than 7 bits, onnxruntime's sums saturate on some processors.
+    x, weights = s.input(3, 8), s.rng.integers(-64, 64, (8, 4), np.int8)
+    scales, zero_points = abs(s.random(4)) / 50, np.arange(4, dtype=np.int8)
+    steps, scale, zero_point = s.DynamicQuantizeLinear(x, outputs=3)
+    assert_meaning_agrees(
+        s,
+        s.DynamicQuantizeMatMul(x, weights, scales, zero_points, s.random(4), **MICROSOFT),
+        s.DynamicQuantizeMatMul(x, weights, scales[0], **MICROSOFT),
+        s.MatMulIntegerToFloat(
+            steps, weights, scale, scales, zero_point, zero_points, s.random(4), **MICROSOFT
+        ),
+    )
+
+
+def test_layers_for_one_processor_are_refused_with_the_level_to_save_at():
+    s = Sketch()
+    s.ReorderInput(s.input(1, 8, 2, 2), domain="com.microsoft.nchwc")
+    with pytest.raises(nnkiln.InputError, match="ORT_ENABLE_EXTENDED"):
+        load(s.model())

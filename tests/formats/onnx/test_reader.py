@@ -172,7 +172,7 @@ def cyclic(s):
         (lambda s: s.Softmax(s.input(2), axis=1.5), "'axis' has the wrong type"),
         (lambda s: s.Gather(s.input(2), 2), "outside a length of 2"),
         (lambda s: s.Reshape(s.input(4), s.input(value=[2, 2])), "shape only run time knows"),
-        (lambda s: s.Relu(s.input(value=np.zeros(2))), "is float64"),
+        (lambda s: s.Relu(s.input(value=np.zeros(2, np.float16))), "is float16"),
     ],
 )
 def test_a_bad_model_is_refused_with_its_cause(saved, build, message, monkeypatch):

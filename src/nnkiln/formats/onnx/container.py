@@ -27,6 +27,9 @@ EXACT_TYPES: dict[int, DType] = {
 }
 """Those that compiled code has."""
 
+EDGE_TYPES = EXACT_TYPES | {TensorProto.DOUBLE: np.dtype(np.float32)}
+"""What an input or output of each type is in compiled code."""
+
 _OTHER_FLOATS = (TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _NARROW = {"int4": 4, "uint4": 4, "int2": 2, "uint2": 2}
 
@@ -36,6 +39,13 @@ class Narrow(Tensor):
     """A constant that the file stores in fewer bits than its type has."""
 
     bits: int = field(kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Wide(Tensor):
+    """A float32 constant that the file stores as float64."""
+
+    unrounded: Array = field(kw_only=True)
 
 
 def parse(data: bytes) -> onnx.ModelProto:
@@ -106,9 +116,12 @@ class Constants:
             )
         try:
             with np.errstate(all="ignore"):
-                data = numpy_helper.to_array(stored).astype(dtype, copy=False)
+                given = numpy_helper.to_array(stored)
+                data = given.astype(dtype, copy=False)
         except (ValueError, TypeError):
             raise ValueError(f"the data of tensor {name} does not fill its shape") from None
+        if given.dtype == np.float64:
+            return Wide(stored.name, shape, dtype, data=data, unrounded=given)
         if bits < 8:
             return Narrow(stored.name, shape, dtype, data=data, bits=bits)
         return Tensor(stored.name, shape, dtype, data=data != 0 if dtype.kind == "b" else data)

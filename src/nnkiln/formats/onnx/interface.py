@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import onnx
 
 from nnkiln.formats.limits import check_shape
-from nnkiln.formats.onnx.container import EXACT_TYPES, type_name
+from nnkiln.formats.onnx.container import EDGE_TYPES, type_name
 from nnkiln.formats.onnx.dataflow import names_read, needed_nodes
+from nnkiln.formats.onnx.labels import Labels
 from nnkiln.formats.onnx.scope import initializers
 from nnkiln.formats.selection import (
     OPEN,
@@ -27,8 +28,11 @@ from nnkiln.support.names import quoted
 class Interface:
     """`layers` are the positions of the nodes that lead from `inputs` to the names in `outputs`."""
 
-    def __init__(self, model: onnx.ModelProto, selection: Selection, source: str) -> None:
+    def __init__(
+        self, model: onnx.ModelProto, selection: Selection, source: str, labels: Labels
+    ) -> None:
         self._source, graph = source, model.graph
+        self.notices: tuple[str, ...] = ()
         constants = initializers(graph)
         # Early versions of the format list the weights among the inputs.
         declared = {each.name: each.type for each in graph.input if each.name not in constants}
@@ -65,7 +69,8 @@ class Interface:
             Tensor(
                 name,
                 chosen[name] if name in chosen else self._default_shape(name, kind, lengths),
-                EXACT_TYPES.get(kind.tensor_type.elem_type, EXACT_TYPES[onnx.TensorProto.FLOAT]),
+                EDGE_TYPES[kind.tensor_type.elem_type or onnx.TensorProto.FLOAT],
+                labels=labels.get(name, ()),
             )
             for name, kind in declared.items()
         ]
@@ -80,8 +85,16 @@ class Interface:
         if form not in (None, "tensor_type"):
             what = f"is of {str(form).replace('_', ' ')}"
             raise unsupported_edge(self._source, role, name, what)
-        if code and code not in EXACT_TYPES:
+        if code == onnx.TensorProto.STRING and role == "input":
+            raise InputError(
+                f"input {quoted(name)} of {self._source} is text that is not just a category",
+                "Text may only go to a OneHotEncoder or a LabelEncoder that gives numbers.",
+                "Export the model from its numeric features, or start there with --cut-inputs.",
+            )
+        if code and code not in EDGE_TYPES:
             raise unsupported_edge(self._source, role, name, f"is {type_name(code)}")
+        if code == onnx.TensorProto.DOUBLE:
+            self.notices = ("the model's float64 is computed in float32, inputs and outputs too",)
 
     def _named_lengths(
         self, declared: dict[str, onnx.TypeProto], chosen: dict[str, Shape]

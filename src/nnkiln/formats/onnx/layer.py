@@ -38,6 +38,11 @@ class Surroundings(Protocol):
     ) -> Value:
         """Apply the latest version of a standard operator, and give its first output."""
 
+    def call_all(
+        self, operator: str, items: Sequence[Item | None], attributes: Mapping[str, Any], count: int
+    ) -> list[Value]:
+        """Likewise, but give so many outputs."""
+
     def enter(self, graph: onnx.GraphProto, arguments: Sequence[Item]) -> list[Item]:
         """Read a subgraph, which sees the names round it."""
 

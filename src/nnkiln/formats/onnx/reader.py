@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
+from dataclasses import replace
 from pathlib import Path
 
 import onnx
@@ -36,6 +37,8 @@ from nnkiln.formats.selection import Selection, unsupported_edge
 from nnkiln.ir import Graph
 from nnkiln.support.errors import InputError
 
+_BLOCKED = "com.microsoft.nchwc."
+
 
 def read(
     data: bytes, source: str, selection: Selection | None = None, folder: Path | None = None
@@ -66,7 +69,7 @@ class _GraphReader:
                 " or convert it with onnx.version_converter.",
             )
         self.labels, self.fixed = number_labels(model.graph), selection.fixed_inputs
-        self.interface = Interface(model, selection, source)
+        self.interface = Interface(model, selection, source, self.labels)
         functions = {(each.domain, each.name, each.overload): each for each in model.functions}
         reading = Reading(Constants(source, folder), functions)
         self.scope = Scope(reading, opset, ChainMap(dict(initializers(model.graph))))
@@ -78,7 +81,8 @@ class _GraphReader:
         self.scope.names.update(inputs)
         self._read_layers(inputs)
         outputs = [(name, self._output(name)) for name in self.interface.outputs]
-        return finish(network, [x for x in inputs.values() if x.data is None], outputs, self.labels)
+        fed = [x for x in inputs.values() if x.data is None]
+        return replace(finish(network, fed, outputs, self.labels), notices=self.interface.notices)
 
     def _read_layers(self, inputs: dict[str, Value]) -> None:
         unsupported: dict[str, list[int]] = {}
@@ -103,6 +107,13 @@ class _GraphReader:
                 if not unsupported:
                     raise self._invalid(position, error) from None
             unknown.update(node.output)
+        if any(name.startswith(_BLOCKED) for name in unsupported):
+            raise InputError(
+                f"{self.source} was optimized by onnxruntime for one processor",
+                "Its nchwc layers keep weights in blocks, whose size the file does not give.",
+                "Compile the original, or save it with graph_optimization_level at"
+                " ORT_ENABLE_EXTENDED.",
+            )
         if unsupported:
             raise unsupported_layers(self.source, unsupported, self._label)
 

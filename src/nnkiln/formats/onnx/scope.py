@@ -86,13 +86,17 @@ class Scope:
     def call(
         self, operator: str, items: Sequence[Item | None], attributes: Mapping[str, Any]
     ) -> Value:
-        node = helper.make_node(operator, [], ["result"])
+        return self.call_all(operator, items, attributes, 1)[0]
+
+    def call_all(
+        self, operator: str, items: Sequence[Item | None], attributes: Mapping[str, Any], count: int
+    ) -> list[Value]:
+        node = helper.make_node(operator, [], [f"result{n}" for n in range(count)])
         try:
             node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
         except TypeError:
             raise ValueError("one of its attributes has the wrong type") from None
-        (result, *_) = replace(self, opset=LATEST_OPSET)._apply(node, items)
-        return as_value(result)
+        return list(map(as_value, replace(self, opset=LATEST_OPSET)._apply(node, items)[:count]))
 
     def enter(self, graph: onnx.GraphProto, arguments: Sequence[Item]) -> list[Item]:
         if len(arguments) != len(graph.input):

@@ -22,6 +22,7 @@ from nnkiln.formats.network import (
     take,
     where,
 )
+from nnkiln.formats.onnx.container import Wide
 from nnkiln.formats.onnx.layer import Importer, Layer
 from nnkiln.formats.onnx.schemas import CLASSICAL
 from nnkiln.formats.reading import UnsupportedError
@@ -36,6 +37,8 @@ _MOST_EXPANDED = 50
 def numbers(layer: Layer, name: str, dtype: DTypeLike = np.float32) -> Array:
     """An attribute that is a list or a tensor. It is empty if it is left out."""
     given: Any = layer.get(f"{name}_as_tensor", layer.get(name, ()))
+    if isinstance(given, Wide) and dtype is np.float64:
+        return given.unrounded.ravel()
     return np.ravel(np.asarray(given.data if isinstance(given, Tensor) else given, dtype))
 
 

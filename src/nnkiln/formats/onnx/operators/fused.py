@@ -3,12 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
-from nnkiln.formats.network import Value, apply, clip, matmul
-from nnkiln.formats.onnx.layer import Importer, Layer
+from nnkiln.formats.limits import check_shape
+from nnkiln.formats.network import (
+    Value,
+    apply,
+    arange,
+    broadcast_to,
+    clip,
+    matmul,
+    reduce,
+    softmax,
+    take,
+    where,
+)
+from nnkiln.formats.onnx.layer import Importer, Item, Layer, as_value
 from nnkiln.formats.reading import UnsupportedError
 
 _ACTIVATIONS = {
@@ -79,13 +92,81 @@ def read_skip_normalization(layer: Layer, operator: str, factors: int) -> list[V
     return [result, result, result, total]
 
 
+def _keys_seen(layer: Layer, mask: Value, steps: int) -> Value:
+    """A mask holds each row's length, or else a flag for each key, perhaps for each query too."""
+    if mask.shape == layer.x.shape[:1]:
+        return mask.reshape((-1, 1, 1, 1)) > arange(steps)
+    if mask.rank not in (2, 3) or mask.shape[-1] != steps:
+        raise UnsupportedError(f"with a mask of shape {mask.shape}")
+    return mask.reshape((mask.shape[0], 1, -1, steps)) > 0
+
+
+def read_attention(layer: Layer) -> Value:
+    """Self-attention, with the three projections side by side in one matrix."""
+    if layer.item(4) is not None or layer.wants(1) or layer["do_rotary"]:
+        raise UnsupportedError("with a past or a rotary embedding")
+    x, weights, heads = layer.x, layer.input(1), int(_real(layer, "num_heads", 1))
+    batch, steps, _ = x.shape
+    widths = layer.integers("qkv_hidden_sizes") or [weights.shape[-1] // 3] * 3
+    bias = broadcast_to(layer.input(2, 0), weights.shape[-1:])
+    query, key, value = (
+        (matmul(x, weights[:, start:end]) + bias[start:end])
+        .reshape((batch, steps, heads, -1))
+        .transpose((0, 2, 1, 3))
+        for start, end in pairwise(accumulate(widths, initial=0))
+    )
+    scale = _real(layer, "scale", 0) or query.shape[-1] ** -0.5
+    scores = matmul(query, key.moveaxis(-2, -1)) * scale + layer.input(5, 0)
+    if (mask := layer.optional(3)) is not None:
+        hidden = _real(layer, "mask_filter_value", -10000)
+        scores = scores + where(_keys_seen(layer, mask, steps), scores.constant(0), hidden)
+    if layer["unidirectional"]:
+        check_shape((steps, steps), "a causal mask")
+        scores = scores + np.triu(np.full((steps, steps), np.finfo(np.float32).min), 1)
+    mixed = matmul(softmax(scores, -1), value)
+    return mixed.transpose((0, 2, 1, 3)).reshape((batch, steps, -1))
+
+
+def read_embedding(layer: Layer) -> list[Value]:
+    """BERT's first layer. Its second output is each row's length, which Attention takes."""
+    words, places = layer.x, layer.input(8, arange(layer.x.shape[-1]))
+    total = take(layer.input(2), words, 0) + take(layer.input(3), places, 0)
+    if (segments := layer.optional(1)) is not None:
+        total = total + take(layer.input(4), segments, 0)
+    epsilon = {"epsilon": _real(layer, "epsilon", 1e-12)}
+    result = layer.scope.call("LayerNormalization", [total, *layer.items[5:7]], epsilon)
+    mask = layer.input(7, np.zeros(words.shape))
+    return [result, reduce("SUM", mask.equals(1).astype(np.int32), [-1]), total]
+
+
+def _integer_product(layer: Layer, operands: Sequence[Item | None], bias: int) -> Value:
+    """The operands are both matrices, then their scales, then their zero points."""
+    a, b, a_scale, b_scale, *zero_points = operands
+    if a_scale is None or b_scale is None:
+        raise ValueError("it lacks a scale")
+    sums = layer.scope.call("MatMulInteger", [a, b, *zero_points], {}).astype(np.float32)
+    product, addend = sums * (as_value(a_scale) * as_value(b_scale)), layer.optional(bias)
+    return product if addend is None else product + addend
+
+
+def read_dynamic_product(layer: Layer) -> Value:
+    a, scale, zero_point = layer.scope.call_all("DynamicQuantizeLinear", [layer.x], {}, 3)
+    return _integer_product(
+        layer, [a, layer.item(1), scale, layer.item(2), zero_point, layer.item(3)], 4
+    )
+
+
 _IMPORTERS: dict[str, Importer] = {
+    "Attention": read_attention,
     "BiasGelu": _gelu,
+    "DynamicQuantizeMatMul": read_dynamic_product,
+    "EmbedLayerNormalization": read_embedding,
     "FastGelu": lambda layer: _gelu(layer, approximate=True),
     "FusedConv": read_conv,
     "FusedGemm": read_gemm,
     "FusedMatMul": read_matmul,
     "Gelu": _gelu,
+    "MatMulIntegerToFloat": lambda layer: _integer_product(layer, layer.items[:6], 6),
     "QuickGelu": lambda layer: layer.x * apply("LOGISTIC", layer.x * _real(layer, "alpha", 1.702)),
     "SkipLayerNormalization": lambda layer: read_skip_normalization(layer, "LayerNormalization", 2),
     "SkipSimplifiedLayerNormalization": lambda layer: read_skip_normalization(

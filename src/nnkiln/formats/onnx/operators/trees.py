@@ -51,7 +51,7 @@ def _columns(layer: Layer, *names: str) -> list[tuple[Any, ...]]:
     """Attributes side by side. The rule for NaN may be left out."""
     columns: list[Sequence[Any]] = []
     for name in names:
-        kind = np.float32 if name.endswith(("values", "weights", "splits")) else np.int64
+        kind = np.float64 if name.endswith(("values", "weights", "splits")) else np.int64
         text = isinstance(layer[name], list) and name == "nodes_modes"
         column = layer[name] if text else numbers(layer, name, kind).tolist()
         columns.append([0] * len(columns[0]) if "missing" in name and not column else column)
@@ -133,6 +133,20 @@ def _visits(nodes: Nodes, roots: Sequence[Hashable]) -> dict[Hashable, float]:
     return visits
 
 
+def _threshold(test: _Branch) -> np.float32:
+    """A float64 is rounded as the features are, so that one which equals it still does.
+
+    But one with few bits is the mean of two float32 features, as scikit-learn's are. That is
+    rounded to the side where it splits every float32 as before.
+    """
+    nearest = np.float32(test.value)
+    side = {"LEQ": -1, "GT": -1, "LT": 1, "GTE": 1}.get(test.mode.removeprefix("BRANCH_"), 0)
+    short = (math.frexp(test.value)[0] * 2**40).is_integer()
+    if short and side * (test.value - float(nearest)) > 0:
+        return np.float32(np.nextafter(nearest, np.float32(side * math.inf)))
+    return nearest
+
+
 def _ensemble(nodes: Nodes, roots: Sequence[Hashable], scores: int, how: str) -> TreeEnsemble:
     """Every test becomes "at most" or "equal", and leaves that vote alike become one."""
     if not roots or scores < 1:
@@ -159,7 +173,7 @@ def _ensemble(nodes: Nodes, roots: Sequence[Hashable], scores: int, how: str) ->
     def among(*modes: str) -> Any:
         return np.array([test.mode.removeprefix("BRANCH_") in modes for test in tests], bool)
 
-    keys = order_keys(np.array([test.value for test in tests]))
+    keys = order_keys(np.array([_threshold(test) for test in tests]))
     # Against a threshold of NaN, "at most" never holds, and nor does what would be its opposite.
     never = keys == NAN_KEY
     swapped = among("NEQ") | (among("GT", "GTE") & ~never)
