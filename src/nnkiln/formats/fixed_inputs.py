@@ -26,7 +26,7 @@ def parse_value(name: str, given: ArrayLike) -> Array:
     if values.dtype.kind not in "biuf":
         raise InputError(
             f"--fix-input gives {quoted(name)} a value of the wrong type",
-            "Give a number, true or false, or a list such as 1,2,3.",
+            "Give a number, true or false, or a list such as 1,2,3. For text, give its index.",
         )
     return values
 

@@ -95,3 +95,19 @@ def test_layers_for_one_processor_are_refused_with_the_level_to_save_at():
     s.ReorderInput(s.input(1, 8, 2, 2), domain="com.microsoft.nchwc")
     with pytest.raises(nnkiln.InputError, match="ORT_ENABLE_EXTENDED"):
         load(s.model())
+
+
+def test_integer_layers_with_channels_last_stay_integers():
+    s = Sketch()
+    scale, zero_point = np.float32(0.05), np.uint8(120)
+    x = s.QuantizeLinear(s.input(1, 6, 5, 3), scale, zero_point)
+    weights = s.rng.integers(-64, 64, (4, 3, 3, 2), np.int8), np.float32(0.00713), np.int8(0)
+    ends = scale, zero_point
+    x = s.NhwcMaxPool(x, kernel_shape=[2, 3], strides=[2, 1], **MICROSOFT)
+    x = s.QLinearConv(x, *ends, *weights, *ends, channels_last=1, pads=[1, 0, 1, 1], **MICROSOFT)
+    s.DequantizeLinear(x, *ends)
+    graph = load(s.model()).graph
+    layers = [node for node in graph.nodes if node.op.name in ("CONV_2D", "MAX_POOL_2D")]
+    assert [node.output.dtype for node in layers] == [np.int8] * 2
+    expected = onnxruntime_outputs(s.model(), s.sample)
+    np.testing.assert_allclose(Interpreter(graph).run(s.sample), expected, 0, 1.01 * scale)

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from nnkiln.formats.onnx.dataflow import names_read
 from nnkiln.formats.onnx.schemas import CLASSICAL
 
 Labels = dict[str, tuple[str, ...]]
@@ -86,7 +87,7 @@ def _users(graph: onnx.GraphProto, holders: set[str]) -> list[onnx.NodeProto]:
     return [
         node
         for node in graph.node
-        if holders.intersection(node.input)
+        if holders.intersection(names_read(node))
         and not (
             holders.issuperset(node.output)
             and (node.op_type == "Concat" or holders.isdisjoint(node.input[1:]))
@@ -146,7 +147,7 @@ def _keep_whole(graph: onnx.GraphProto) -> None:
     results = {each.name for each in graph.output}
     for node in (each for each in graph.node if _casts_to(each, TensorProto.DOUBLE)):
         holders = _moved(graph, *node.output)
-        whole = all(_casts_to(user, TensorProto.INT64) for user in _users(graph, holders))
+        whole = {_casts_to(user, TensorProto.INT64) for user in _users(graph, holders)} == {True}
         if whole and holders.isdisjoint(results):
             node.ClearField("attribute")
             node.attribute.append(helper.make_attribute("to", TensorProto.INT64))

@@ -107,7 +107,9 @@ def read_attention(layer: Layer) -> Value:
         raise UnsupportedError("with a past or a rotary embedding")
     x, weights, heads = layer.x, layer.input(1), int(_real(layer, "num_heads", 1))
     batch, steps, _ = x.shape
-    widths = layer.integers("qkv_hidden_sizes") or [weights.shape[-1] // 3] * 3
+    widths = layer.get("qkv_hidden_sizes", [weights.shape[-1] // 3] * 3)
+    if not isinstance(widths, list) or list(map(type, widths)) != [int] * 3:
+        raise ValueError("its qkv_hidden_sizes must be three integers")
     bias = broadcast_to(layer.input(2, 0), weights.shape[-1:])
     query, key, value = (
         (matmul(x, weights[:, start:end]) + bias[start:end])

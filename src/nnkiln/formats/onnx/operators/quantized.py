@@ -143,9 +143,21 @@ def _bias(layer: Layer, position: int, scales: tuple[int, int]) -> Value | None:
     return bias and bias.astype(np.float32) * (first * second)
 
 
+def _call(layer: Layer, operator: str, x: Value, *more: Value | None) -> Value:
+    """onnxruntime's operators may take images with their channels last."""
+    attributes = {k: v for k, v in layer.attributes.items() if k != "channels_last"}
+    if layer["channels_last"]:
+        return layer.scope.call(operator, [x.moveaxis(-1, 1), *more], attributes).moveaxis(1, -1)
+    return layer.scope.call(operator, [x, *more], attributes)
+
+
 def read_conv(layer: Layer) -> Item:
-    operands = [_real(layer, 0), _real(layer, 3, axis=0), _bias(layer, 8, (1, 4))]
-    return _like_first(layer, layer.scope.call("Conv", operands, layer.attributes), 6)
+    operands = _real(layer, 3, axis=0), _bias(layer, 8, (1, 4))
+    return _like_first(layer, _call(layer, "Conv", _real(layer, 0), *operands), 6)
+
+
+def read_max_pool(layer: Layer) -> Value:
+    return layer.scope.call("MaxPool", [layer.x.moveaxis(-1, 1)], layer.attributes).moveaxis(1, -1)
 
 
 def read_matmul(layer: Layer) -> Item:
@@ -162,12 +174,8 @@ def read_gemm(layer: Layer) -> Item:
 
 def read_between(operator: str, count: int, layer: Layer) -> Item:
     """onnxruntime's operators that have three inputs for each operand, and two for the result."""
-    attributes = {k: v for k, v in layer.attributes.items() if k != "channels_last"}
     operands = [_real(layer, 3 * number) for number in range(count)]
-    if layer["channels_last"]:
-        result = layer.scope.call(operator, [operands[0].moveaxis(-1, 1)], attributes)
-        return _like_first(layer, result.moveaxis(1, -1), 3)
-    return _like_first(layer, layer.scope.call(operator, operands, attributes), 3 * count)
+    return _like_first(layer, _call(layer, operator, *operands), 3 * count)
 
 
 def read_softmax(layer: Layer) -> Item:
@@ -231,8 +239,10 @@ _MICROSOFT: dict[str, Importer] = {
         for name in ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid")
     },
     "DequantizeLinear": partial(read_standard, "DequantizeLinear", read_dequantize),
+    "NhwcMaxPool": moving_steps(read_max_pool),
     "QGemm": read_gemm,
     "QLinearConcat": read_concat,
+    "QLinearConv": read_conv,
     "QLinearSoftmax": read_softmax,
     "QLinearWhere": read_where,
     "QuantizeLinear": partial(read_standard, "QuantizeLinear", read_quantize),
