@@ -22,12 +22,18 @@ def product(g):
     g.outputs.append(g.layer("BATCH_MATMUL", [left, right], result, options=options))
 
 
+def softmax(g):
+    scores, shares = g.input((1, 32, 32), "int8", 0.1), g.tensor((1, 32, 32), "int8", 2**-8, -128)
+    g.outputs.append(g.layer("SOFTMAX", [scores], shares, options=schema.SoftmaxOptionsT(beta=1)))
+
+
 def lstm(g):
     add_lstm(g, np.random.default_rng(0), "int8", (1, 49, 40), 64)
 
 
 LAYERS = {
     "Product, 32x64 by 64x32": (product, 224_000, 26_100),
+    "Softmax, 32x32": (softmax, 435_000, 74_800),
     "LSTM: 49 steps, 40 inputs, 64 units": (lstm, 5_179_000, 1_014_000),
 }
 """With the M4's cycles and the M55's instructions for CMSIS-NN 99f736a, to three or four figures,

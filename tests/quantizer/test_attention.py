@@ -1,9 +1,12 @@
 """Normalizations and scaled scores stay in integers, and near what onnxruntime computes."""
 
+import re
+
 import numpy as np
 import pytest
 
 import nnkiln
+from nnkiln.backend.lowering.graphs import lower
 from nnkiln.formats import network as net
 from tests.quantizer.models import (
     as_model,
@@ -62,6 +65,17 @@ def test_a_normalization_has_no_floats(name, tmp_path):
     assert ("DEPTHWISE_CONV_2D" in names) == (name != "before_dense")
 
 
+def steps_of(content):
+    return [step.op.name for step in lower(load(content).graph).steps]
+
+
+@pytest.mark.parametrize("name", quick(list(NORMALIZATIONS), "layer"))
+def test_a_normalization_compiles_to_one_step(name, tmp_path):
+    body = re.sub(r"\bx\b", "h", NORMALIZATIONS[name])
+    steps = steps_of(quantized(tmp_path, f"h = MatMul(x, w)  {body}"))
+    assert steps == ["conv", "l2_normalization", *["conv"] * (name == "before_dense")]
+
+
 def test_keras_s_layer_normalization_is_found():
     def layer(x):
         mean = net.reduce("MEAN", x, [-1], True)
@@ -86,8 +100,10 @@ def test_an_epsilon_that_matters_is_kept(tmp_path):
 def test_the_scores_factor_moves_into_the_softmax(masking, tmp_path):
     body = f"""q = MatMul(x, w)  k = Transpose<perm = [0, 2, 1]>(x)  scores = MatMul(q, k)
         scaled = Mul(scores, quarter)  seen = {masking}  p = Softmax(seen)  y = MatMul(p, x)"""
-    layers = {each.name: each for each in unpacked(quantized(tmp_path, body)).operators}
+    content = quantized(tmp_path, body)
+    layers = {each.name: each for each in unpacked(content).operators}
     assert "MUL" not in layers and layers["SOFTMAX"].builtinOptions.beta == 0.25
+    assert steps_of(content) == ["conv", "matmul", "softmax", "matmul"]
 
 
 @pytest.mark.sweep
@@ -97,7 +113,7 @@ def test_a_trained_transformer_is_all_integers_and_quick():
     content = nnkiln.quantize(nnkiln.load(path), data["calibration"]).content
     model, inputs = load(content), stored(content, [data["x"][0]])
     assert not any(tensor.dtype.kind == "f" for tensor in model.graph.producers)
-    for target, most in (("cortex-m4", 480_000), ("cortex-m55", 123_000)):
+    for target, most in (("cortex-m4", 425_000), ("cortex-m55", 110_000)):
         build = nnkiln.compile(model, target)
         assert build.profile().instructions <= most
         with build.open() as device:

@@ -56,7 +56,7 @@ def test_an_lstm_is_written_out_with_one_copy_of_its_weights():
     assert error(*run(content, samples[:2]), expected) < 0.05
     graph = tflite.read(content, "")
     matrices = {node.inputs[1] for node in graph.nodes if node.op.name == "FULLY_CONNECTED"}
-    assert len(matrices) == 5
+    assert sum(each.size for each in matrices) == 4 * 20 * (28 + 20) + 10 * 560
 
 
 @pytest.mark.sweep

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -68,6 +69,11 @@ class Scales:
         for state in graph.state:
             if plan.edges.get(state.current) is precision and state.next.data is None:
                 self._adopt(self._root(state.next), self.of(state.current))
+        for node in nodes if precision is Precision.INT8 else ():
+            if isinstance(node.op, ops.Sub):
+                self._centre_exactly(node)
+            elif isinstance(node.op, ops.Add):
+                self._mask_exactly(node)
         for node in reversed(nodes):
             if node.op.traits.shares_scale:
                 self._share(node)
@@ -138,6 +144,39 @@ class Scales:
             close = holds and step <= _MOST_COARSENING * self.of(root).scales[0]
             if close or not (others or root in self._results):
                 self._adopt(root, wanted)
+
+    def _centre_exactly(self, difference: Node) -> None:
+        """Give values, their mean and the difference one step, so that only the mean is rounded.
+
+        A normalization can then subtract it on its way.
+        """
+        values, mean = map(self._root, difference.inputs)
+        averaging = self._writers.get(mean)
+        if not averaging or not isinstance(averaging.op, ops.Mean):
+            return
+        own = self._root(averaging.inputs[0]) is values
+        if not own or not self._is_read_by(difference.output, "L2_NORMALIZATION"):
+            return
+        (step,), (wanted,) = self.of(values).scales, self.of(difference.output).scales
+        if step < wanted <= _MOST_COARSENING * step:
+            self._adopt(values, replace(self.of(values), scales=(wanted,)))
+        if (given := self.of(values)).scales[0] >= wanted:
+            self._adopt(mean, given)
+            self._adopt(difference.output, replace(self.of(difference.output), scales=given.scales))
+
+    def _mask_exactly(self, masking: Node) -> None:
+        """Let a constant mask leave a score as it is, or else make it the lowest value of all."""
+        scores, mask = sorted(map(self._root, masking.inputs), key=lambda t: t.data is not None)
+        if mask.data is None or not self._is_read_by(masking.output, "SOFTMAX"):
+            return
+        need = self._needs[mask]
+        alone = [n for n in self._readers[scores] if not n.op.traits.keeps_scale] == [masking]
+        if alone and scores not in self._results and not mask.data[mask.data > need.low].any():
+            self._adopt(scores, self.of(masking.output))
+            self._adopt(mask, covering((2 * self._needed(mask.data, mask)[0], 0), self._dtype))
+
+    def _is_read_by(self, tensor: Tensor, name: str) -> bool:
+        return any(reader.op.name == name for reader in self._readers[tensor])
 
     def _adopt(self, root: Tensor, quantization: Quantization) -> None:
         if root not in self._pinned:

@@ -42,8 +42,11 @@ class CoreOperator:
         """The stored value that a windowed operator reads outside its input."""
         return 0
 
-    def accepts(self, view: View, *, written: bool) -> bool:
-        """Whether every kernel can work on an operand that lies like this, at its usual speed."""
+    def accepts(self, view: View, position: int) -> bool:
+        """Whether every kernel can work on an operand that lies like this, at its usual speed.
+
+        Positions count the inputs, and then the outputs.
+        """
         return min(view.strides) >= 0 and view.dense_from(len(view.shape) - 1)
 
 
@@ -112,16 +115,16 @@ class Convolution(Weighted):
     def vertical(self) -> Axis | None:
         return None if self.window == Window() else self.window.rows
 
-    def accepts(self, view: View, *, written: bool) -> bool:
+    def accepts(self, view: View, position: int) -> bool:
         planar = (
-            not written
+            position == 0
             and self.vertical is not None
             and self.groups == 1
             and view.shape[3] <= MOST_PLANES
             and view.strides[2] == 1
             and min(view.strides) > 0
         )
-        return planar or super().accepts(view, written=written)
+        return planar or super().accepts(view, position)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +166,7 @@ class FloatDepthwise(FloatWeighted):
 class MatMul(CoreOperator):
     """Channel `j` of pixel `i` is the dot product of input 0's pixel `i` and input 1's pixel `j`.
 
-    Each operand is a single row.
+    Each row is a matrix of its own, such as one head of attention.
     """
 
     name = "matmul"
@@ -172,6 +175,11 @@ class MatMul(CoreOperator):
     bias: Array | None
     activation: Activation
     requantization: Requantization | None
+
+    def accepts(self, view: View, position: int) -> bool:
+        """Kernels pack the second matrix, so it may as well be transposed."""
+        transposed = position == 1 and view.strides[2] == 1 and min(view.strides) >= 0
+        return transposed or super().accepts(view, position)
 
 
 @dataclass(frozen=True, eq=False)
@@ -231,15 +239,47 @@ class Formula(CoreOperator):
     term: Term
     reduces: bool = False
 
-    def accepts(self, view: View, *, written: bool) -> bool:
+    def accepts(self, view: View, position: int) -> bool:
         return True
+
+
+@dataclass(frozen=True)
+class Centring:
+    """Each value loses the pixel's mean, gains `offset`, and saturates."""
+
+    bias: int
+    requantization: Requantization
+    """From the sum of the stored values and the bias, to the mean."""
+    offset: int
+
+
+@dataclass(frozen=True, eq=False)
+class Gains:
+    """For each channel, `value * slope + addend` in fixed point, plus its kink if that is negative.
+
+    The kink is there because the reference rounds halves away from zero.
+    """
+
+    BITS: ClassVar[int] = 19
+
+    lines: Array
+    """int32: the slopes, the addends and the kinks."""
+    zero_point: int
+
+    @property
+    def lift(self) -> int:
+        """What rounds the result and adds the zero point."""
+        return (2 * self.zero_point + 1) << (self.BITS - 1)
 
 
 @dataclass(frozen=True, eq=False)
 class UnitLength(Formula):
-    """The formula of L2 normalization in int8."""
+    """L2 normalization in int8. With centring and gains it is a layer normalization."""
 
     zero_point: int = 0
+    """Of the values once they are centred."""
+    centring: Centring | None = None
+    gains: Gains | None = None
 
     accepts = CoreOperator.accepts
 
@@ -276,6 +316,11 @@ class Add(CoreOperator):
         """What operand 0 or 1 adds to the sum, for each stored value from -128 to 127."""
         return self.arithmetic.operand(index, np.arange(-128, 128) - self.zero_points[index])
 
+    def results(self) -> Array:
+        """For each such value of operand 0, and each of operand 1."""
+        sums = np.add.outer(self.operand_table(0), self.operand_table(1))
+        return self.arithmetic.requantization.apply(sums)
+
 
 @dataclass(frozen=True, eq=False)
 class Lookup(CoreOperator):
@@ -288,7 +333,7 @@ class Lookup(CoreOperator):
 
 @dataclass(frozen=True, eq=False)
 class Softmax(CoreOperator):
-    """Along the channels."""
+    """Along the channels. A second input is a mask: no value counts for more than it has there."""
 
     name = "softmax"
 
@@ -299,7 +344,7 @@ class Softmax(CoreOperator):
 class Copy(CoreOperator):
     name = "copy"
 
-    def accepts(self, view: View, *, written: bool) -> bool:
+    def accepts(self, view: View, position: int) -> bool:
         return True
 
 

@@ -99,7 +99,7 @@ def _moved(step: core.Step, old: Buffer, new: Buffer, addresses: Array) -> core.
     for position, view in enumerate((*step.inputs, *step.outputs)):
         if view.buffer is old:
             fitted = fit_view(new, addresses[view.addresses()])
-            if fitted is None or not step.op.accepts(fitted, written=position >= len(step.inputs)):
+            if fitted is None or not step.op.accepts(fitted, position):
                 return None
             if new.circular and (step.op.whole or fitted.wraps_within(1)):
                 return None

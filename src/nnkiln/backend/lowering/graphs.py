@@ -7,7 +7,7 @@ from dataclasses import replace
 from nnkiln.backend.lowering.builder import RULES, Builder
 from nnkiln.backend.lowering.core import CoreGraph
 from nnkiln.backend.lowering.elision import elide_copies
-from nnkiln.backend.lowering.output_tables import merge_output_tables
+from nnkiln.backend.lowering.merging import merge_steps
 from nnkiln.backend.lowering.state import store_state
 from nnkiln.backend.lowering.views import Buffer, View
 from nnkiln.ir import Graph, Node, Operator, Tensor
@@ -37,7 +37,7 @@ def lower(graph: Graph) -> CoreGraph:
         for state, home in zip(graph.state, homes, strict=True)
     ]
     lowered = CoreGraph(inputs, tuple(results), tuple(builder.steps), homes)
-    stored = store_state(elide_copies(merge_output_tables(lowered)), graph.state)
+    stored = store_state(elide_copies(merge_steps(lowered)), graph.state)
     return replace(stored, state=(*homes, *builder.state))
 
 

@@ -74,14 +74,14 @@ def _pointwise(builder: Builder, node: Node, rows: View, weights: Filter, matrix
 def _multiply(
     builder: Builder, node: Node, op: core.MatMul, rows: View, columns: View, stack: Shape
 ) -> None:
-    batches = math.prod(stack)
+    count = math.prod(stack)
 
     def stacked(view: View) -> View:
         matrix = view.shape[-2:]
         if math.prod(view.shape[:-2]) == 1:
-            return view.reshape((1, *matrix)).expand(0, batches)
+            return view.reshape(matrix).expand(0, count).expand(0)
         repeated = builder.packed(node, view.broadcast((*stack, *matrix)))
-        return repeated.reshape((batches, 1, *matrix))
+        return repeated.reshape((1, count, *matrix))
 
-    output = builder.view(node.output).reshape((batches, 1, rows.shape[-2], columns.shape[-2]))
+    output = builder.view(node.output).reshape((1, count, rows.shape[-2], columns.shape[-2]))
     builder.step(node, op, [stacked(rows), stacked(columns)], output)

@@ -26,7 +26,7 @@ class Job(core.CoreOperator, Generic[Meaning]):
     name: str  # type: ignore[misc]
     meaning: Meaning
 
-    def accepts(self, view: View, *, written: bool) -> bool:
+    def accepts(self, view: View, position: int) -> bool:
         return view.size == view.buffer.size and view.dense_from(0) and not view.buffer.circular
 
 
@@ -35,7 +35,7 @@ def lower_job(builder: Builder, node: Node, op: Offloaded) -> None:
     job = Job(op.name.lower(), op)
     inputs = []
     for view in map(builder.view, node.inputs):
-        if not job.accepts(view, written=False):
+        if not job.accepts(view, 0):
             source, view = view, builder.temporary(node, view.shape, view.dtype)
             builder.copy(node, source, view)
         inputs.append(_flat(view))

@@ -266,6 +266,15 @@ def terms_of(formula: Term) -> list[Term]:
     return list(found)
 
 
+def substitute(formula: Term, source: Term) -> Term:
+    """The formula of one operand, applied to `source`."""
+    new: dict[Term, Term] = {}
+    for term in terms_of(formula):
+        arguments = tuple(new[argument] for argument in term.arguments)
+        new[term] = source if term.primitive == "operand" else replace(term, arguments=arguments)
+    return new[formula]
+
+
 def evaluate(formula: Term, operands: Sequence[Array]) -> Array:
     """Operands broadcast against each other."""
     terms = terms_of(formula)

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 from itertools import product
 
-from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.cost import Cost
+from nnkiln.backend.kernels.nests.matmul import ComputedProduct
 from nnkiln.backend.kernels.portable.arithmetic import Accumulator, activated, requantized
 from nnkiln.backend.kernels.syntax import linear, loop
 from nnkiln.backend.kernels.unit import Unit
-from nnkiln.backend.lowering import core
 
 _SIDE = 2
 """Four sums, four factors and their pointers fit the registers of a small core."""
 
 
-class MatMul(Kernel[core.MatMul]):
+class MatMul(ComputedProduct):
     name = "portable"
-    operator = core.MatMul
     stack_bytes = 160
 
     def cost(self, rows: int) -> Cost:
-        return Cost(4 * self.step.macs // self.step.batches + 30 * self.step.output.reach(2)[1])
+        results = self.step.output.size // self.step.rows
+        return Cost(results * (4 * self.step.inputs[0].shape[3] + 30))
 
     def write(self, unit: Unit, rows: int) -> list[str]:
         op, output = self.op, self.step.output
@@ -37,7 +36,8 @@ class MatMul(Kernel[core.MatMul]):
             start = linear(name, (index, view.strides[2]))
             lines.append(f"{pointer}const row_{index} = {start};")
             for n in sides[-1]:
-                value = f"({total.factor})row_{index}[{linear('k', n * view.strides[2])}]"
+                place = linear(("k", view.strides[3]), n * view.strides[2])
+                value = f"({total.factor})row_{index}[{place}]"
                 factors.append(f"const {total.factor} {index}{n} = {linear(value, -zero_point)};")
 
         cells = list(product(*sides))

@@ -9,7 +9,7 @@ import numpy as np
 
 from nnkiln.backend.kernels.contract import Kernel
 from nnkiln.backend.kernels.cost import Cost
-from nnkiln.backend.kernels.nests.loops import levels, rounds, write_nest
+from nnkiln.backend.kernels.nests.loops import levels, operand_names, rounds, write_nest
 from nnkiln.backend.kernels.nests.reduction import Reduction, ReductionOp
 from nnkiln.backend.kernels.portable.elementwise import MOST_UNROLLED, spill_bytes
 from nnkiln.backend.kernels.syntax import counter, linear, loop, rolled
@@ -64,7 +64,8 @@ class Pixelwise(Kernel[PixelOp]):
     def pixel_cost(self) -> Cost: ...
 
     @abstractmethod
-    def write_pixel(self, unit: Unit, pointers: str) -> str: ...
+    def write_pixel(self, unit: Unit, pointers: list[str]) -> list[str]:
+        """There is a pointer for each input, and then the output's."""
 
     def cost(self, rows: int) -> Cost:
         return rounds(levels([self.step.output], rows, skip=1)) * self.pixel_cost()
@@ -73,10 +74,11 @@ class Pixelwise(Kernel[PixelOp]):
         return 0
 
     def write(self, unit: Unit, rows: int) -> list[str]:
-        def call(at: list[str]) -> list[str]:
-            return [self.write_pixel(unit, f"{linear('input', at[0])}, {linear('output', at[1])}")]
+        def call(indices: list[str]) -> list[str]:
+            return self.write_pixel(unit, list(map(linear, operand_names(self.step), indices)))
 
-        return write_nest(levels([*self.step.inputs, self.step.output], rows, skip=1), 2, call)
+        views = [*self.step.inputs, self.step.output]
+        return write_nest(levels(views, rows, skip=1), len(views), call)
 
 
 class Softmax(Pixelwise[core.Softmax]):
@@ -93,13 +95,21 @@ class Softmax(Pixelwise[core.Softmax]):
         powers = np.where(self.op.exponentials < 2**11, 0, self.op.exponentials)
         return powers[: int(np.flatnonzero(powers)[-1]) + 2].astype(np.int32)
 
-    def pixel_cost(self) -> Cost:
-        return Cost(100 + 36 * self.step.output.shape[-1])
+    @property
+    def masked(self) -> bool:
+        return len(self.step.inputs) > 1
 
-    def write_pixel(self, unit: Unit, pointers: str) -> str:
+    def pixel_cost(self) -> Cost:
+        return Cost(100 + (36 + 8 * self.masked) * self.step.output.shape[-1])
+
+    def write_pixel(self, unit: Unit, pointers: list[str]) -> list[str]:
         table, depth = unit.constant("exponentials", self.powers), self.step.output.shape[-1]
-        last = len(self.powers) - 1
-        return f"{unit.library('softmax_int8')}({pointers}, {depth}, {table}, {last});"
+        source, output, lines = pointers[0], pointers[-1], []
+        if self.masked:
+            lines.append(f"{unit.library('mask_int8')}({', '.join(pointers)}, {depth});")
+            source = output
+        softmax, last = unit.library("softmax_int8"), len(self.powers) - 1
+        return [*lines, f"{softmax}({source}, {output}, {depth}, {table}, {last});"]
 
 
 KERNELS = (Sum, ReduceMax, Softmax)

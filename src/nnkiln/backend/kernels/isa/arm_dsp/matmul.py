@@ -6,15 +6,15 @@ the records that a layer's weights would have in flash.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
+from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.isa.arm_dsp.elements import INT8
 from nnkiln.backend.kernels.isa.arm_dsp.formats import Halfwords
@@ -23,6 +23,7 @@ from nnkiln.backend.kernels.isa.arm_dsp.requantizer import prove_requantizer
 from nnkiln.backend.kernels.isa.arm_dsp.tile import Tile, most_stack, tile_routine
 from nnkiln.backend.kernels.isa.arm_dsp.tuning import tuning_for
 from nnkiln.backend.kernels.nests.loops import even_share, tight_loop, tile_sizes
+from nnkiln.backend.kernels.nests.matmul import ComputedProduct, pieces, runs
 from nnkiln.backend.kernels.syntax import counter, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
@@ -33,18 +34,8 @@ _PAIR_INSTRUCTIONS = 8
 """In C, for each pair of channels that is packed."""
 
 
-def _runs(sizes: list[int]) -> Iterator[tuple[int, int, int]]:
-    """For each run of equal sizes: where it starts, how many it has, and their size."""
-    first = 0
-    for size, run in groupby(sizes):
-        count = len(list(run))
-        yield first, count, size
-        first += count * size
-
-
-class MatMul(Kernel[core.MatMul]):
+class MatMul(ComputedProduct):
     name = "arm-dsp matmul"
-    operator = core.MatMul
     scratch_type = "uint32_t"
 
     @classmethod
@@ -55,16 +46,11 @@ class MatMul(Kernel[core.MatMul]):
     def __init__(self, step: core.Step, target: Target, block_bytes: int) -> None:
         """The second matrix takes about `block_bytes` of scratch at a time."""
         super().__init__(step, target, small_code=False)
-        op, (left, right) = self.op, step.inputs
-        if op.requantization is None or not left.dtype == right.dtype == np.int8:
-            raise Declined("it is not int8")
-        if op.requantization.per_channel:
-            raise Declined("its channels have scales of their own")
-        self._depth, (pixels, channels) = left.shape[3], step.output.shape[2:]
+        op, (scale, bias) = self.op, self.int8_arithmetic()
+        self._depth, (pixels, channels) = step.inputs[0].shape[3], step.output.shape[2:]
         reach = self._depth * int(np.prod([max(127 - z, z + 128) for z in op.zero_points]))
-        bias = np.zeros(channels, np.int64) if op.bias is None else op.bias.astype(np.int64)
         low, high = bias.min(keepdims=True) - reach, bias.max(keepdims=True) + reach
-        if (requantizer := prove_requantizer(op.requantization, low, high)) is None:
+        if (requantizer := prove_requantizer(scale, low, high)) is None:
             raise Declined("its scale is so large that accumulators overflow when rescaled")
         self._code, self._header = requantizer.code, requantizer.constants[0].tolist() * 2
         self._biases = np.pad(bias + requantizer.offsets, (0, channels % 2), "edge")
@@ -72,19 +58,44 @@ class MatMul(Kernel[core.MatMul]):
         self._record = 2 + 2 * self._lines
         """In words, for a pair of channels."""
         pairs = even_share(len(self._biases) // 2, max(block_bytes // (4 * self._record), 1))
-        self._blocks = list(
-            _runs([min(2 * pairs, channels - n) for n in range(0, channels, 2 * pairs)])
-        )
-        self._tiles = list(_runs(tile_sizes(pixels, _PIXELS)))
+        self._blocks = runs(pieces(channels, 2 * pairs))
+        self._tiles = runs(tile_sizes(pixels, _PIXELS))
         self._panel_start = len(self._header) + pairs * self._record
         self.scratch_bytes = 4 * (self._panel_start + self._lines * min(pixels, _PIXELS))
         self.stack_bytes = most_stack(len(self._header))
 
     def _packer(self, operand: int, rows: int, columns: int) -> Routine:
         """It packs `rows` of a matrix, and pads them to so many columns of the panel."""
+        if operand and self.transposed:
+            return self._transposing_packer(rows)
         step, zero_point = self.step.inputs[operand].strides[2], self.op.zero_points[operand]
         sizes = columns, range(rows), 4 * columns
         return panel_routine(Panel(INT8, 0, self._depth, step, 0, *sizes, centre=zero_point))
+
+    def _transposing_packer(self, rows: int) -> Routine:
+        """A halfword has one value of each of the two rows, and two of them make a line."""
+        asm = Thumb("const int8_t *source", "void *panel")
+        values = asm.registers("value", 4)
+        even, centring, left = map(asm.register, ("even", "centring", "left"))
+        pitch, zero_point = self.step.inputs[1].strides[3], self.op.zero_points[1]
+
+        def lines(order: Sequence[int]) -> None:
+            for value in values[: len(order)]:
+                asm.stream("ldrh" if rows > 1 else "ldrb", value, "source", pitch)
+            for first, *second in (order[n : n + 2] for n in range(0, len(order), 2)):
+                odd = values[first]
+                asm.pkhbt(odd, odd, values[second[0]] if second else odd, "lsl #16")
+                asm.sxtab16(even, centring, odd)
+                asm.sxtab16(odd, centring, odd, "ror #8")
+                for each in () if second else (even, odd):
+                    asm.uxth(each, each)
+                asm.strd(even, odd, "[panel]", 8)
+
+        asm.set(centring, both_halves(-zero_point))
+        words, rest = divmod(self._depth, len(values))
+        asm.repeat(words, 2, left, lambda: lines(INT8.order))
+        lines(range(rest))
+        return asm.finish("pack_columns", f"Widen {rows} columns of {self._depth} values.")
 
     def _tile(self, pixels: int, channels: int) -> Routine:
         tuning, stride = tuning_for(self.target), self.step.output.strides[2]
@@ -97,7 +108,7 @@ class MatMul(Kernel[core.MatMul]):
     def cost(self, rows: int) -> Cost:
         def block(channels: int) -> Cost:
             pairs = (
-                self._packer(1, n, 2).cost + Cost(_PAIR_INSTRUCTIONS) for n in _pairs(channels)
+                self._packer(1, n, 2).cost + Cost(_PAIR_INSTRUCTIONS) for n in pieces(channels, 2)
             )
             return total(pairs) + total(
                 count * (self._packer(0, size, size).cost + self._tile(size, channels).cost)
@@ -116,7 +127,7 @@ class MatMul(Kernel[core.MatMul]):
 
     def _records(self, unit: Unit, channel: tuple[int, tuple[str, int]], size: int) -> list[str]:
         lines, stride = [], self.step.inputs[1].strides[2]
-        for first, count, rows in _runs(_pairs(size)):
+        for first, count, rows in runs(pieces(size, 2)):
             pair = counter("pair", count)
             place = len(self._header) + first // 2 * self._record, (pair, self._record)
             row = (channel[0] + first, channel[1], (pair, 2))
@@ -150,10 +161,6 @@ class MatMul(Kernel[core.MatMul]):
             ]
             lines += tight_loop("tile", count, body)
         return lines
-
-
-def _pairs(channels: int) -> list[int]:
-    return [2] * (channels // 2) + [1] * (channels % 2)
 
 
 def _word(value: int) -> str:

@@ -21,6 +21,7 @@ _DATA_REGISTERS = len(Thumb.physical) - 2
 """All but the two pointers."""
 _WORK_REGISTERS = 4
 """What an epilogue may count on."""
+_MOST_DOUBLE_OFFSET = 1020
 
 
 @dataclass(frozen=True)
@@ -254,21 +255,39 @@ class Products:
             with copied(copies, self._steps):
                 self._emit_period(period, {})
 
+    def _partner(self, place: int, address: int) -> _Load | None:
+        """Where a chain is just two adjacent words, the second. LDRD then takes no longer."""
+        before, first, second, after = (
+            self._period[n % len(self._period)] for n in range(place - 1, place + 3)
+        )
+        if self.shape.pipelined or isinstance(before, _Load) or isinstance(after, _Load):
+            return None
+        if not (isinstance(first, _Load) and isinstance(second, _Load)):
+            return None
+        adjacent = first.pointer is second.pointer and second.address == first.address + 4
+        near = abs(address - first.pointer.position) <= _MOST_DOUBLE_OFFSET
+        return second if adjacent and near and {first, second}.isdisjoint(self._moving) else None
+
     def _emit_period(
         self, period: int, addends: dict[Register, Register | None], limit: Cell | None = None
     ) -> None:
         """`addends` has what each sum starts from, until it has started."""
         asm, last = self.asm, period == self._periods - 1
-        test = self._test_place if limit else None
+        test, done = self._test_place if limit else None, None
         for place, item in enumerate(self._period):
             if limit and place == test:
                 # Nothing in a period changes the flags, so the test can hide among its loads.
                 dead = item.register if isinstance(item, _Load) else str(item[1])
                 asm.cmp(self.weights.register, limit.fetch(dead))
             if isinstance(item, _Load):
-                if not (item.ahead and last):
+                address = self._address(item, period)
+                if second := self._partner(place, address):
+                    at = f"[{item.pointer.register}, #{address - item.pointer.position}]"
+                    asm.ldrd(item.register, second.register, at)
+                    done = second
+                elif not (item.ahead and last) and item is not done:
                     moves = item in self._moving and (self._periods > 1 or not self._headed)
-                    item.pointer.access("ldr", item.register, self._address(item, period), moves)
+                    item.pointer.access("ldr", item.register, address, moves)
             elif item[0] != "smlad":
                 asm.emit(str(item[0]), *item[1:])
             elif self.shape.long:

@@ -20,6 +20,13 @@ _MOST_CHANNELS = 4095
 _TOGETHER, _UNROLL = 4, 2
 
 
+def rewind(asm: Thumb, count: int, stored: bool) -> None:
+    """Go back after a pass over a pixel. If that stored its values, the next pass reads those."""
+    asm.offset("output" if stored else "input", -count)
+    if stored:
+        asm.mov("input", "output")
+
+
 class Softmax(pixelwise.Softmax):
     """The arithmetic is that of the portable kernel. The table is reversed, so that USAT gives the
     index, and the second pass leaves each index in the output for the third."""
@@ -38,12 +45,21 @@ class Softmax(pixelwise.Softmax):
     def pixel_cost(self) -> Cost:
         return self._routine.cost
 
-    def write_pixel(self, unit: Unit, pointers: str) -> str:
+    def write_pixel(self, unit: Unit, pointers: list[str]) -> list[str]:
         table = unit.constant("exponentials", self.powers[::-1])
-        return f"{self._routine.add_to(unit)}({pointers}, {table});"
+        return [f"{self._routine.add_to(unit)}({', '.join(pointers)}, {table});"]
+
+    @property
+    def _parameters(self) -> list[str]:
+        inputs = ["const int8_t *input", "const int8_t *mask"][: len(self.step.inputs)]
+        return [*inputs, "int8_t *output", "const int32_t *table"]
+
+    @property
+    def _summary(self) -> str:
+        return f"Softmax of {self._count} {'masked ' * self.masked}values."
 
     def _assemble(self) -> Routine:
-        asm = Thumb("const int8_t *input", "int8_t *output", "const int32_t *table")
+        asm = Thumb(*self._parameters)
         values = asm.registers("value", _TOGETHER)
         floor, total, left = map(asm.register, ("floor", "total", "left"))
         scale, shift = asm.alias("scale", floor), asm.alias("shift", total)
@@ -79,8 +95,7 @@ class Softmax(pixelwise.Softmax):
             )
         )
         self._reciprocal(asm, values)
-        asm.offset("output", -self._count)
-        asm.mov("input", "output")
+        rewind(asm, self._count, stored=True)
         asm.comment("Each share is ((power * reciprocal >> shift) + 1 >> 1) - 128.")
         in_groups(
             lambda some: each(
@@ -94,24 +109,30 @@ class Softmax(pixelwise.Softmax):
                 lambda value: asm.stream("strb", value, "output", 1),
             )
         )
-        return asm.finish("softmax", f"Softmax of {self._count} values.")
+        return asm.finish("softmax", self._summary)
 
     def _greatest(self, asm: Thumb, best: Register, values: list[Register], left: Register) -> None:
-        value, spare = values[:2]
+        """Masked values go to the output, which then is the input."""
+        value, spare, ceiling = values[:3]
         words, rest = divmod(self._count, LANES)
 
-        def take(mnemonic: str, step: int) -> None:
-            asm.stream(mnemonic, value, "input", step)
+        def take(width: str, step: int) -> None:
+            asm.stream(f"ldr{width}", value, "input", step)
+            if self.masked:
+                asm.stream(f"ldr{width}", ceiling, "mask", step)
+                asm.ssub8(spare, value, ceiling)
+                asm.sel(value, ceiling, value)
+                asm.stream(f"str{width}", value, "output", step)
             keep_greater(asm, best, value, spare)
 
         asm.set(best, 0x80808080)
-        asm.repeat(words, 1 if self.small_code else _TOGETHER, left, lambda: take("ldr", LANES))
+        asm.repeat(words, 1 if self.small_code else _TOGETHER, left, lambda: take("", LANES))
         for bits in (16, 8) if words else ():
             asm.lsr(value, best, bits)
             keep_greater(asm, best, value, spare)
-        asm.repeat(rest, LANES, left, lambda: take("ldrb", 1))
+        asm.repeat(rest, LANES, left, lambda: take("b", 1))
         asm.sxtb(best, best)
-        asm.offset("input", -self._count)
+        rewind(asm, self._count, stored=self.masked)
 
     def _reciprocal(self, asm: Thumb, values: list[Register]) -> None:
         """SMMLAR of x, 2m - 2**32 and x is x * m / 2**31, for a multiplier m of a half or more."""

@@ -14,12 +14,13 @@ from typing import NamedTuple
 import numpy as np
 
 from nnkiln.backend.kernels.assembly.routine import Routine
-from nnkiln.backend.kernels.contract import Declined, Kernel
+from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.cost import Cost, total
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium
 from nnkiln.backend.kernels.isa.helium.requantizer import Requantizer
 from nnkiln.backend.kernels.isa.helium.tile import Products, Section, tile_routine
 from nnkiln.backend.kernels.nests.loops import tight_loop
+from nnkiln.backend.kernels.nests.matmul import ComputedProduct, Run, pieces, runs
 from nnkiln.backend.kernels.syntax import counter, linear
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
@@ -28,18 +29,8 @@ from nnkiln.targets import Target
 
 _PIXELS = 4
 _UNROLL = 4
-
-
-class _Piece(NamedTuple):
-    first: int
-    times: int
-    size: int
-
-
-def _pieces(count: int, size: int) -> list[_Piece]:
-    """The whole ones, and then the rest."""
-    whole, rest = divmod(count, size)
-    return [_Piece(0, whole, size)] * (whole > 0) + [_Piece(whole * size, 1, rest)] * (rest > 0)
+_GATHERED = 8
+"""Values at a time, since their offsets need 16 bits."""
 
 
 class _Block(NamedTuple):
@@ -48,12 +39,11 @@ class _Block(NamedTuple):
     times: int
     section: Section
     packer: Routine
-    tiles: Mapping[_Piece, Routine]
+    tiles: Mapping[Run, Routine]
 
 
-class MatMul(Kernel[core.MatMul]):
+class MatMul(ComputedProduct):
     name = "helium matmul"
-    operator = core.MatMul
     scratch_type = "uint32_t"
 
     @classmethod
@@ -64,16 +54,13 @@ class MatMul(Kernel[core.MatMul]):
     def __init__(self, step: core.Step, target: Target, small_code: bool, rounds: int) -> None:
         """It packs `rounds` times four rows at a time."""
         super().__init__(step, target, small_code)
-        op, (left, right) = self.op, step.inputs
-        if op.requantization is None or not left.dtype == right.dtype == np.int8:
-            raise Declined("it is not int8")
-        if op.requantization.per_channel:
-            raise Declined("it has a scale for each channel")
-        columns, depth = right.shape[2:]
-        bias = np.zeros(columns, np.int64) if op.bias is None else op.bias.astype(np.int64)
+        op, (scale, bias) = self.op, self.int8_arithmetic()
+        columns, depth = step.inputs[1].shape[2:]
+        if self.transposed and step.inputs[1].strides[3] * VECTOR_BYTES > 2**16:
+            raise Declined("its second matrix is transposed, and too wide to gather from")
         self._bias = (bias + depth * op.zero_points[0] * op.zero_points[1]).astype(np.int32)
         shape = np.zeros((1, 1, 1, depth), np.int8)
-        dense = core.Convolution(Window(), shape, bias[:1], op.zero_points[0], op.requantization, 1)
+        dense = core.Convolution(Window(), shape, bias[:1], op.zero_points[0], scale, 1)
         dense = replace(dense, weight_zero_point=op.zero_points[1])
         reach = np.abs(bias).max(keepdims=True) + 255 * 255 * depth
         self._products = Products(dense, Requantizer.of(dense, reach), long=False)
@@ -82,7 +69,7 @@ class MatMul(Kernel[core.MatMul]):
         self.scratch_bytes = min(rounds, max(whole, 1)) * (WORD_LANES * run_bytes + VECTOR_BYTES)
         self._blocks = [
             self._block(count, Section(WORD_LANES * first, size, WORD_LANES, 1))
-            for first, count, size in _pieces(whole, rounds)
+            for first, count, size in runs(pieces(whole, rounds))
         ]
         if rest:
             self._blocks.append(self._block(1, Section(columns - rest, 1, rest, 1)))
@@ -92,9 +79,8 @@ class MatMul(Kernel[core.MatMul]):
         left = self.step.inputs[0]
         pitches = left.strides[2], self.step.output.strides[2]
         tile = partial(tile_routine, self._products, section, pitches=pitches, unroll=_UNROLL)
-        tiles = {
-            piece: tile(piece.size, in_flash=False) for piece in _pieces(left.shape[2], _PIXELS)
-        }
+        sizes = runs(pieces(left.shape[2], _PIXELS))
+        tiles = {run: tile(run.size, in_flash=False) for run in sizes}
         return _Block(count, section, self._packer(section), tiles)
 
     def _packer(self, section: Section) -> Routine:
@@ -104,7 +90,7 @@ class MatMul(Kernel[core.MatMul]):
         totals = [asm.pinned(f"total{n}", 4 + 2 * n) for n in range(2)]
         spare, rounds_left = asm.register("spare"), asm.register("rounds_left")
         values, sums = asm.vectors("values", 2), asm.vector("sums")
-        pitch, steps = self.step.inputs[1].strides[2], self._products.steps()
+        (pitch, along), steps = self.step.inputs[1].strides[2:], self._products.steps()
         (count, last_bytes), whole = steps[-1], len(steps) - 1
 
         def copy(channels: int, onward: int, last: bool = False) -> None:
@@ -115,13 +101,38 @@ class MatMul(Kernel[core.MatMul]):
                 asm.emit("vaddva.s8", row_sum, vector)
                 asm.emit("vstrb.8", vector, f"[{packed}]", last_bytes if last else VECTOR_BYTES)
 
-        asm.mask(count, 1, spare)
+        def gather(channels: int, onward: int, last: bool = False) -> None:
+            """The same from a transposed matrix, half a vector at a time."""
+            held, nbytes = (count, last_bytes) if last else (VECTOR_BYTES, VECTOR_BYTES)
+            halves = list(zip(pieces(held, _GATHERED), pieces(nbytes, _GATHERED), strict=True))
+            for pointer, row_sum, vector in zip(pointers[:channels], totals, values, strict=False):
+                for half, (lanes, size) in enumerate(halves):
+                    place = f"[{pointer}, offsets{half}]"
+                    asm.masked("vldrb.s16", vector, place, when=lanes < _GATHERED)
+                    asm.emit("vaddva.s16", row_sum, vector)
+                    asm.emit("vstrb.16", vector, f"[{packed}]", size)
+                if whole:
+                    asm.offset(pointer, onward * along)
+
+        if self.transposed:
+            near, far = asm.vectors("offsets", 2)
+            asm.set(totals[0], 0)
+            asm.emit("vidup.u16", near, totals[0], 1)
+            asm.set(spare, along)
+            asm.emit("vmul.i16", near, near, spare)
+            asm.set(spare, _GATHERED * along)
+            asm.emit("vadd.i16", far, near, spare)
+            asm.mask(count % _GATHERED, 2, spare)
+        else:
+            asm.mask(count, 1, spare)
         with asm.rounds(section.rounds, rounds_left):
             for backward, channels in enumerate(section.passes()):
+                start = backward * whole * VECTOR_BYTES * along
                 for channel, pointer, row_sum in zip(channels, pointers, totals, strict=False):
-                    asm.offset(pointer, channel * pitch + backward * whole * VECTOR_BYTES, rows)
+                    asm.offset(pointer, channel * pitch + start, rows)
                     asm.set(row_sum, 0)
-                step = partial(copy, len(channels), -VECTOR_BYTES if backward else VECTOR_BYTES)
+                onward = -VECTOR_BYTES if backward else VECTOR_BYTES
+                step = partial(gather if self.transposed else copy, len(channels), onward)
                 if backward:
                     step(last=True)
                 asm.repeat(whole, _UNROLL, spare, step)

@@ -31,6 +31,8 @@ class Softmax(LibraryKernel[core.Softmax]):
         super().__init__(step, target, small_code)
         meaning, self._classes = step.node.op, step.output.shape[-1]
         assert isinstance(meaning, ops.Softmax)
+        if len(step.inputs) > 1:
+            raise Declined("xa_nnlib's softmax takes no mask")
         if not 0 <= meaning.shift <= 31:
             raise Declined("xa_nnlib takes shifts from 0 to 31, and its scale needs another")
         if self._classes > _MOST_CLASSES:
