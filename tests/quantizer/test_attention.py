@@ -33,6 +33,7 @@ CONSTANTS = {
     "last": np.array([-1]),
     "epsilon": 1e-5,
     "two": 2.0,
+    "zero": 0.0,
     "lowest": -np.inf,
     "shown": np.tri(6, dtype=bool),
     "quarter": 0.25,
@@ -40,11 +41,17 @@ CONSTANTS = {
 }
 SAMPLES = draw(12, 1, 6, 16) * np.geomspace(0.5, 2, 6, dtype=np.float32)[:, None] + 0.25
 CENTRING = "mean = ReduceMean(x, last)  d = Sub(x, mean)"
+SCALING = """e = Add(v, epsilon)  r = Sqrt(e)  i = Reciprocal(r)  k = Mul(i, gains)  g = Mul(d, k)
+    y = Add(g, offsets)"""
 NORMALIZATIONS = {
     "layer": "y = LayerNormalization(x, gains, offsets)",
     "before_dense": "n = LayerNormalization(x, gains, offsets)  y = MatMul(n, w)",
     "divided": f"""{CENTRING}  s = Pow(d, two)  v = ReduceMean(s, last)  e = Add(v, epsilon)
         r = Sqrt(e)  n = Div(d, r)  g = Mul(n, gains)  y = Add(g, offsets)""",
+    "keras_3": f"""{CENTRING}  s = Mul(d, d)  u = ReduceMean(s, last)  m = ReduceMean(d, last)
+        n = Mul(m, m)  v = Sub(u, n)  {SCALING}""",
+    "flax": f"""{CENTRING}  s = Mul(x, x)  u = ReduceMean(s, last)  n = Mul(mean, mean)
+        a = Sub(u, n)  v = Max(zero, a)  {SCALING}""",
     "rms": """s = Mul(x, x)  v = ReduceMean(s, last)  e = Add(v, epsilon)  r = Sqrt(e)
         i = Reciprocal(r)  n = Mul(x, i)  y = Mul(gains, n)""",
 }
@@ -69,7 +76,7 @@ def steps_of(content):
     return [step.op.name for step in lower(load(content).graph).steps]
 
 
-@pytest.mark.parametrize("name", quick(list(NORMALIZATIONS), "layer"))
+@pytest.mark.parametrize("name", quick(list(NORMALIZATIONS), "layer", "keras_3", "flax"))
 def test_a_normalization_compiles_to_one_step(name, tmp_path):
     body = re.sub(r"\bx\b", "h", NORMALIZATIONS[name])
     steps = steps_of(quantized(tmp_path, f"h = MatMul(x, w)  {body}"))
@@ -87,6 +94,29 @@ def test_keras_s_layer_normalization_is_found():
     content = nnkiln.quantize(as_model(graph), SAMPLES).content
     assert "L2_NORMALIZATION" in layer_names(content)
     assert error(*run(content, SAMPLES, tflite_micro), *run_float(graph, SAMPLES)) < 0.05
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("layer", ["LayerNormalization", "RMSNormalization"])
+def test_keras_s_own_exports_are_one_step(layer):
+    tf = pytest.importorskip("tensorflow")
+    source = tf.keras.Input((6, 16), batch_size=1)
+    normalization = getattr(tf.keras.layers, layer)(epsilon=1e-5)
+    model = tf.keras.Model(source, normalization(tf.keras.layers.Dense(16)(source)))
+    model.set_weights(
+        [CONSTANTS["w"], draw(16), CONSTANTS["gains"], draw(16)][: len(model.weights)]
+    )
+    exported = load(tf.lite.TFLiteConverter.from_keras_model(model).convert())
+    content = nnkiln.quantize(exported, SAMPLES).content
+    assert steps_of(content) == ["conv", "l2_normalization"]
+    expected = np.array([model(sample) for sample in SAMPLES])
+    assert error(*run(content, SAMPLES, tflite_micro), expected) < 0.05
+
+
+def test_an_epsilon_that_shrinks_all_rows_alike_joins_the_gains(tmp_path):
+    centred = SAMPLES - SAMPLES.mean(-1, keepdims=True)
+    samples = np.float32(0.004) * centred / centred.std(-1, keepdims=True)
+    assert "L2_NORMALIZATION" in layer_names(quantized(tmp_path, NORMALIZATIONS["layer"], samples))
 
 
 def test_an_epsilon_that_matters_is_kept(tmp_path):

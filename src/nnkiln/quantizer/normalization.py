@@ -1,19 +1,21 @@
 """Rewrite layer and RMS normalization round L2_NORMALIZATION, which is one step in integers.
 
 Dividing by the root of the mean square is dividing by the length, but for a constant factor and
-the epsilon under the root. The factor joins the gains, and the samples show if epsilon matters.
+the epsilon under the root. The factor joins the gains. So does what epsilon does to the samples,
+if that is nearly the same for all their rows.
 """
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from nnkiln.formats.network import Network, Value, convolve
 from nnkiln.ir import Graph, Node, Tensor, ops
+from nnkiln.ir.ops.elementwise import is_uniform
 from nnkiln.ir.ops.reduction_formulas import REDUCTIONS
 from nnkiln.ir.ops.scaled_functions import Call
 from nnkiln.passes.dead_layers import drop_dead_layers
@@ -25,8 +27,8 @@ from nnkiln.quantizer.ranges import Histogram
 _UNIT = "L2_NORMALIZATION"
 _MOST_CHANNELS = 128
 """TFLite gives a length of 1 only 128 steps. At this width, a standard deviation has 11."""
-_MOST_EPSILON = 0.02
-"""Of the least variance in the samples. Leaving it out changes that row by 1%."""
+_MOST_EPSILON_ERROR = 0.01
+"""The root mean square of what a constant in its place changes. Rounding changes as much."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,12 @@ class _Normalization:
     centre: Tensor | None = None
     gains: Tensor | None = None
     offsets: Tensor | None = None
+    shrinkage: float = field(default=1.0, compare=False)
+    """What stands for epsilon."""
+
+    @property
+    def spread(self) -> _Normalization:
+        return _Normalization(self.values, self.centre)
 
 
 def use_unit_lengths(graph: Graph, histograms: Mapping[Tensor, Histogram]) -> Graph:
@@ -57,33 +65,46 @@ class _Matcher:
 
     def ending_at(self, node: Node) -> _Normalization | None:
         result = node.outputs[0]
-        for name, root in (("MUL", "RSQRT"), ("DIV", "SQRT")):
-            for values, factor in self._operands(result, name):
-                if self._spread(factor, root) == _Normalization(values):
-                    return _Normalization(values)
-        # Keras writes x * k + (offsets - mean * k), where k has the gains in it.
+        for values, divisor in self._operands(result, "DIV"):
+            if (spread := self._spread(divisor, "SQRT")) == self._deviations(values):
+                return spread
+        for values, factor in self._operands(result, "MUL"):
+            if (found := self._factor(factor)) and found.spread == self._deviations(values):
+                return found
+        # Older Keras writes x * k + (offsets - mean * k).
         for scaled, shift in self._operands(result, "ADD"):
             for values, k in self._operands(scaled, "MUL"):
-                for factor, gains in self._operands(k, "MUL"):
-                    spread = self._spread(factor, "RSQRT")
-                    for offsets, moved in self._operands(shift, "SUB"):
-                        if (
-                            spread
-                            and spread.values is values
-                            and (spread.centre, k) in self._operands(moved, "MUL")
-                            and gains.data is not None
-                        ):
-                            return replace(spread, gains=gains, offsets=offsets)
+                for offsets, moved in self._operands(shift, "SUB"):
+                    found = self._factor(k)
+                    centred = found and (found.centre, k) in self._operands(moved, "MUL")
+                    if found and centred and found.values is values:
+                        return replace(found, offsets=offsets)
         return None
 
-    def _operands(self, tensor: Tensor, name: str) -> list[tuple[Tensor, ...]]:
+    def _factor(self, factor: Tensor) -> _Normalization | None:
+        """The inverse of a spread, which may have the gains in it."""
+        for inverse, gains in self._operands(factor, "MUL"):
+            if gains.data is not None and (spread := self._spread(inverse, "RSQRT")):
+                return replace(spread, gains=gains)
+        return self._spread(factor, "RSQRT")
+
+    def _deviations(self, tensor: Tensor) -> _Normalization:
+        for values, centre in self._operands(tensor, "SUB"):
+            if values.shape == tensor.shape != centre.shape:
+                return _Normalization(values, centre)
+        return _Normalization(tensor)
+
+    def _operands(
+        self, tensor: Tensor, name: str, rectified: bool = False
+    ) -> list[tuple[Tensor, ...]]:
         """In each order in which they give it, if such an operator does."""
         node = self._graph.producers.get(tensor)
         if not node or node.op.name != name or tensor.dtype.kind != "f":
             return []
-        if getattr(node.op, "activation", ops.Activation.NONE) is not ops.Activation.NONE:
+        allowed = (ops.Activation.NONE, *[ops.Activation.RELU] * rectified)
+        if getattr(node.op, "activation", ops.Activation.NONE) not in allowed:
             return []
-        return [node.inputs, *[node.inputs[::-1]] * (name in ("ADD", "MUL"))]
+        return [node.inputs, *[node.inputs[::-1]] * (name in ("ADD", "MUL", "MAXIMUM"))]
 
     def _spread(self, factor: Tensor, root: str) -> _Normalization | None:
         """The values whose mean square along the last axis is under this root."""
@@ -91,22 +112,53 @@ class _Matcher:
             inverts = one.data is not None and one.size == 1 and one.data.item() == 1
             return self._spread(divisor, "SQRT") if inverts else None
         for (variance,) in self._operands(factor, root):
+            shrinkage: float | None = 1.0
             for mean, epsilon in self._operands(variance, "ADD"):
-                if epsilon.data is None:
-                    continue
-                if np.abs(epsilon.data).max() > _MOST_EPSILON * self._histograms[variance].least:
-                    return None
-                variance = mean
-                break
-            for (squares,) in self._operands(variance, "MEAN"):
-                *rows, channels = squares.shape
-                if factor.shape == variance.shape == (*rows, 1) and 1 < channels <= _MOST_CHANNELS:
-                    return self._squared(squares)
+                if is_uniform(epsilon):
+                    shrinkage = self._shrinkage(mean, np.asarray(epsilon.data).flat[0])
+                    variance = mean
+                    break
+            if shrinkage and factor.shape == variance.shape and (found := self._variance(variance)):
+                return replace(found, shrinkage=shrinkage)
+        return None
+
+    def _shrinkage(self, variance: Tensor, epsilon: float) -> float | None:
+        if variance not in self._histograms or epsilon < 0:
+            return None
+        variances, counts = self._histograms[variance].distribution()
+        if not counts.size:
+            return None
+        factors = 1 / np.sqrt(1 + epsilon / np.abs(variances))
+        mean = float(np.average(factors, weights=counts))
+        error = math.sqrt(np.average((factors / mean - 1) ** 2, weights=counts))
+        return mean if error <= _MOST_EPSILON_ERROR else None
+
+    def _variance(self, variance: Tensor) -> _Normalization | None:
+        """A mean square may lose the square of the mean, and then be held above zero."""
+        for value, bound in self._operands(variance, "MAXIMUM"):
+            if bound.data is not None and not bound.data.any():
+                return self._variance(value)
+        for moment, square in self._operands(variance, "SUB", rectified=True):
+            spread, mean = self._variance(moment), self._squared(square)
+            values = mean and not mean.centre and self._averaged(mean.values)
+            if not (spread and mean and values and self._deviations(values) == spread):
+                return None
+            if not spread.centre:
+                return _Normalization(values, mean.values)
+            return spread if self._averaged(spread.centre) is spread.values else None
+        squares = self._averaged(variance)
+        return self._squared(squares) if squares and squares.shape[-1] <= _MOST_CHANNELS else None
+
+    def _averaged(self, mean: Tensor) -> Tensor | None:
+        """What it is the mean of, along the last axis."""
+        for (values,) in self._operands(mean, "MEAN"):
+            if mean.shape == (*values.shape[:-1], 1) != values.shape:
+                return values
         return None
 
     def _squared(self, squares: Tensor) -> _Normalization | None:
         for first, second in self._operands(squares, "MUL"):
-            return _Normalization(first) if first is second else None
+            return self._deviations(first) if first is second else None
         for values, centre in self._operands(squares, "SQUARED_DIFFERENCE"):
             return _Normalization(values, centre) if values.shape == squares.shape else None
         return None
@@ -121,7 +173,9 @@ def _rewritten(node: Node, found: _Normalization) -> list[Node]:
     image = x.reshape((1, -1, 1, channels))
     term = REDUCTIONS[_UNIT](Call((image.tensor,), image.tensor), channels)
     unit = image.moved(ops.AlongAxes(_UNIT, term, (3,)))
-    factors = x.constant(np.full((channels, 1, 1, 1), math.sqrt(channels), np.float32))
+    factors = x.constant(
+        np.full((channels, 1, 1, 1), found.shrinkage * math.sqrt(channels), np.float32)
+    )
     y = convolve(unit, factors, [ops.Axis()] * 2, channels).reshape(x.shape)
     y = y * Value.of(network, found.gains) if found.gains else y
     y = y + Value.of(network, found.offsets) if found.offsets else y

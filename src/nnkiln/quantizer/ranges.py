@@ -81,14 +81,18 @@ class Histogram:
         bins = np.flatnonzero(self._counts)
         return np.asarray(bins[bins % (len(self._counts) // 2) > 0])
 
+    def distribution(self) -> tuple[Array, Array]:
+        """The middle of each bin but that of 0, and how many values it has."""
+        bins = self._bins()
+        return _floats(bins + 0.5 * np.isfinite(_floats(bins))), self._counts[bins]
+
     def estimate(self, estimator: Estimator, needed: Range) -> Range:
         """For 8 bits. Values beyond `needed` may saturate at no cost."""
         low, high = max(self.low, needed[0], -_MOST), min(self.high, needed[1], _MOST)
-        bins = self._bins()
-        if estimator == "minmax" or not bins.size:
+        middles, counts = self.distribution()
+        if estimator == "minmax" or not counts.size:
             return low, high
-        middles = _floats(bins + 0.5 * np.isfinite(_floats(bins)))
-        values, counts = np.clip(middles, low, high), self._counts[bins]
+        values = np.clip(middles, low, high)
         if estimator == "percentile":
             ends = np.quantile(values, [_TAIL, 1 - _TAIL], weights=counts, method="inverted_cdf")
             return min(float(ends[0]), 0), max(float(ends[1]), 0)

@@ -82,8 +82,12 @@ def _mask_scores(before: core.Step, softmax: core.Step, _: Writer) -> Merged | N
     hidden = (results == -128).all(0)[columns]
     if not (shown | hidden).all():
         return None
-    ceilings = replace(mask.buffer, data=np.where(shown, 127, -128).astype(np.int8))
-    return replace(softmax, inputs=(scores, replace(mask, buffer=ceilings))), [before]
+    ceilings = np.where(shown, 127, -128).astype(np.int8)[mask.addresses()]
+    for axis in range(ceilings.ndim - 1):
+        first = ceilings.take([0], axis)
+        ceilings = first if (ceilings == first).all() else ceilings
+    kept = replace(mask.buffer, size=ceilings.size, data=ceilings.ravel()).whole(ceilings.shape)
+    return replace(softmax, inputs=(scores, kept.broadcast(mask.shape))), [before]
 
 
 def _take_mean(before: core.Step, unit: core.Step, writer: Writer) -> Merged | None:
