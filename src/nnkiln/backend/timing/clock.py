@@ -34,8 +34,8 @@ class Clock:
         rule = self.pipeline.rules.get(operation.kind, _PLAIN)
         earliest = self._busy.get(rule.pipe, 0) if rule.pipe else 0
         for register, role in operation.reads:
-            if (made := self._results.get(register)) and made[0] + made[1][role] > earliest:
-                earliest = made[0] + made[1][role]
+            if made := self._results.get(register):
+                earliest = max(earliest, made[0] + made[1][role])
         if earliest < self.now and self._pairs(operation, rule):
             return self.now - 1
         return max(earliest, self.now)

@@ -148,7 +148,6 @@ def _whole(register: str) -> str:
     return f"q{int(register[1:]) // 4}" if re.fullmatch(r"s\d+", register) else register
 
 
-@lru_cache(maxsize=1 << 17)
 def _depends(first: _Bundle, second: _Bundle) -> bool:
     if first.writes & second.touches or first.touches & second.writes:
         return True
