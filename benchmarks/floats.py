@@ -9,17 +9,23 @@ from benchmarks.audio import graph_of, measure, without_stalls
 from benchmarks.tables import GCC, models_folder, print_table
 from nnkiln.formats import network as net
 
-MODELS = ("ad01_f32.tflite", "resnet8_cifar10_f32.tflite")
+CMSIS_NN = {
+    "ad01_f32.tflite": (1_639_102, 1_985_491, 1_723_573),
+    "resnet8_cifar10_f32.tflite": (81_932_886, 98_284_617, 76_426_380),
+}
+"""Its cycles on the same three parts. docs/benchmarks.md has the method."""
 TRAINED = models_folder().parent / "cases" / "trained"
 ELEMENTS = 2048
 
 
 def network_rows():
-    paths = [next(models_folder().rglob(name)) for name in MODELS]
+    paths = [next(models_folder().rglob(name)) for name in CMSIS_NN]
     for path in (TRAINED / "gru.onnx", TRAINED / "lstm.onnx", *paths):
         model = nnkiln.load(path)
         m4, m7 = measure(model), measure(model, "cortex-m7")
         yield path.name, without_stalls(m4), m4.estimated_cycles, m7.estimated_cycles
+        if path.name in CMSIS_NN:
+            yield "The same by CMSIS-NN", *CMSIS_NN[path.name]
 
 
 def function_rows():
