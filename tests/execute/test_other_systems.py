@@ -9,7 +9,7 @@ import pytest
 
 import nnkiln
 from nnkiln.execute.devices import DeviceError, open_device, process
-from nnkiln.execute.devices.harness import Harness, port_source
+from nnkiln.execute.devices.harness import Harness, packaged, port_source
 from nnkiln.targets import find_target
 from tests.execute.devices.handwritten import SAMPLE, toy
 from tests.execute.toolchains.installed import need, toolchain
@@ -94,6 +94,7 @@ def test_the_harness_and_a_shared_library_link(monkeypatch, system, triple, targ
     assert compiler.link_program(objects).read_bytes().startswith(magic)
     resize = resources.files("nnkiln.apps.vision").joinpath("resize.c").read_text("utf-8")
     files = {**program.files, "resize.c": "#define WEIGHT_BITS 14\n#define ROWS 4\n" + resize}
+    files["counter.c"] = packaged("counter.c")
     assert compiler.link_shared(files).read_bytes().startswith(magic)
 
 

@@ -89,6 +89,7 @@ def test_a_frame_split_across_cores_with_double_buffering_is_drawn(net, tmp_path
     runtime.enable_time_stamps(log, 6)
     first, second = halves(net)
     net.assert_loop_is_exact([ExecutionObjectPipeline([first[0], second[0]]) for _ in range(2)])
+    assert first[0].get_process_time_in_ms() > 0 < second[0].get_process_time_in_ms()
     with pytest.raises(SystemExit, match="0"):
         main(["inspect", str(net.path), "--html", str(page), "--time-stamps", str(log)])
     lanes = evaluate(

@@ -21,6 +21,7 @@ from nnkiln.ir.ops import Interpreter
 from nnkiln.ir.ops.offloaded import Offloaded
 from nnkiln.ir.ops.requantization import Rounding
 from nnkiln.support.errors import InputError
+from nnkiln.support.programs import run_program
 
 _SECONDS = 1800
 _SHOWN_LINES = 6
@@ -72,20 +73,9 @@ def run_compiler(
     tool: str, command: Sequence[str | Path], result: Path, folder: Path | None = None
 ) -> str:
     """Give what a child process prints as it writes `result`. Its crash is then only an error."""
+    failure = f"{tool} cannot be started"
     try:
-        done = subprocess.run(
-            command,
-            cwd=folder,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-            env=os.environ | {"PYTHONUTF8": "1"},
-            timeout=_SECONDS,
-        )
-    except OSError as error:
-        raise InputError(f"{tool} cannot be started", f"{command[0]}: {error.strerror}.") from None
+        done = run_program(command, failure, {"PYTHONUTF8": "1"}, folder, _SECONDS)
     except subprocess.TimeoutExpired:
         raise InputError(f"{tool} had not finished after {_SECONDS // 60} minutes") from None
     if done.returncode == 0 and result.is_file():

@@ -143,7 +143,7 @@ def show_memory(build: Document) -> None:
         f"stack {stack}, measured" if build["stack_measured"] else f"{stack} allowed for stack"
     )
     say(f"  RAM    {build['ram_bytes']:,} B = {' + '.join(parts)}")
-    how = "of linked code and constants" if build["flash_measured"] else "(an estimate)"
+    how = "of linked code and constants" if build["flash_measured"] else "(before linking)"
     say(f"  Flash  {build['flash_bytes']:,} B {how}")
     macs = f"  MACs   {build['macs']:,}"
     if build["executed_macs"] < build["macs"]:
@@ -163,8 +163,8 @@ def show_fallbacks(build: Document) -> None:
         if layer["fallback"]:
             reasons[layer["fallback"]].append(layer["index"])
     for reason, layers in reasons.items():
-        which = f"Layer {layers[0]} uses" if len(layers) == 1 else f"Layers {_listed(layers)} use"
-        say(f"{which} portable C: {reason}", "yellow")
+        which = "Layer" if len(layers) == 1 else "Each of layers"
+        say(f"{which} {_listed(layers)} uses portable C: {reason}", "yellow")
     show_partition(build)
     show_groups(build)
 

@@ -75,6 +75,7 @@ class Job:
             if not self.error:
                 self.stage.process(self.source, self.result)
             self.ended = time.perf_counter_ns()
+            self.stage.last_nanoseconds = self.ended - self.began
         except BaseException as error:
             self.error = error
         finally:
@@ -111,6 +112,7 @@ class Worker:
         self._in_use = threading.Lock()
         self._closer = weakref.finalize(self, engine.close)
         self._closed = False
+        self.last_nanoseconds = 0
 
     def process(self, source: Frame, result: Frame) -> None:
         with self._in_use:

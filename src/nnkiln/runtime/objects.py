@@ -183,8 +183,8 @@ class ExecutionObject(Processor):
         return self._stages[0][0].number
 
     def get_process_time_in_ms(self) -> float:
-        """How long the core took over this object's last frame."""
-        return (self._jobs[0].ended - self._jobs[0].began) / 1e6
+        """How long the core took over this object's last frame, alone or in a pipeline."""
+        return self._stages[0][1].last_nanoseconds / 1e6
 
 
 class ExecutionObjectPipeline(Processor):

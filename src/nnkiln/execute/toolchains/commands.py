@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import subprocess
 import sys
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from nnkiln.support.errors import InputError
+from nnkiln.support.programs import run_program
 
 ZIG = (sys.executable, "-P", "-m", "ziglang")
 """With -P, Python files in the user's directory cannot shadow the standard library."""
@@ -24,19 +24,8 @@ def run_tool(command: Sequence[str | Path], failure: str, folder: Path | None = 
     temporary files, and is left out of the message.
     """
     # Zig would otherwise keep a copy of every object in a cache of its own, which has no bound.
-    environment = os.environ | {"ZIG_LOCAL_CACHE_DIR": str(folder / "zig")} if folder else None
-    try:
-        done = subprocess.run(
-            _direct(command),
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as error:
-        raise InputError(failure, f"{command[0]}: {error.strerror}") from error
+    environment = {"ZIG_LOCAL_CACHE_DIR": str(folder / "zig")} if folder else {}
+    done = run_program(_direct(command), failure, environment)
     if done.returncode == 0:
         return done.stdout
     message = done.stdout.replace(f"{folder}{os.sep}", "") if folder else done.stdout

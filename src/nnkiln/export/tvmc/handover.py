@@ -16,6 +16,7 @@ from nnkiln.export.tvmc.request import Request
 from nnkiln.ir import Graph, Tensor
 from nnkiln.report.terminal import spans
 from nnkiln.support.errors import CheckError, InputError
+from nnkiln.support.programs import run_program
 from nnkiln.support.progress import announce
 
 CALLER = "NNKILN_CALLS_TVMC"
@@ -92,18 +93,7 @@ def _arguments(request: Request, folder: Path) -> list[str]:
 def _run(command: Sequence[str]) -> bool:
     """False if the program turns out to be us."""
     failure = f"TI's compiler, {command[0]}, failed"
-    try:
-        done = subprocess.run(
-            command,
-            env=os.environ | {CALLER: "1"},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-            errors="replace",
-        )
-    except OSError as error:
-        raise InputError(failure, str(error.strerror)) from error
+    done = run_program(command, failure, {CALLER: "1"})
     if done.returncode and OURSELVES not in done.stdout:
         # It is written in Python, which gives the cause last.
         last = [line[:200] for line in done.stdout.splitlines()[-_SHOWN_LINES:]]
