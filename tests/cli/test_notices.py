@@ -34,7 +34,6 @@ def files(tmp_path, monkeypatch):
     "command",
     [
         "classify float.tflite a.png",
-        "run float.tflite -i a.png",
         "compile float.tflite --preprocess rgb565 --frame-size 8x8",
         "quantize float.tflite --data a.png -o q.tflite",
     ],
@@ -53,18 +52,6 @@ def test_quantize_scales_images_as_the_metadata_says(monkeypatch):
     assert (
         quantize(model, "a.png").content == quantize(model, "a.png", mean=127.5, std=127.5).content
     )
-
-
-def test_run_scales_images_as_the_metadata_says(nnkiln, monkeypatch):
-    monkeypatch.setattr(task, "read_metadata", lambda _: Metadata(mean=(127.5,), std=(127.5,)))
-    (output,) = json.loads(nnkiln("run", "float.tflite", "-i", "a.png", "--json").out)["outputs"]
-    assert np.ravel(output["values"]) == pytest.approx([1, -0.6, -1])
-
-
-@pytest.mark.parametrize("command", ["verify --count 1 --data", "profile -t portable -i"])
-def test_checking_and_timing_need_no_scaling(nnkiln, command):
-    name, *options = command.split()
-    assert "left as 0 to 255" in nnkiln(name, "float.tflite", *options, "a.png").err
 
 
 def test_a_float_model_needs_no_scaling_for_arrays_or_for_its_classes(nnkiln):

@@ -11,9 +11,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from nnkiln.api.model import Model, StrPath
-from nnkiln.apps.samples import Data, Numbers, Preprocessing, conform_sample
+from nnkiln.apps.samples import Data, Numbers, Preprocessing, conform_sample, read_samples
 from nnkiln.apps.vision.processing import Processing, Request
-from nnkiln.apps.vision.task import read_scaled
 from nnkiln.backend import compiler
 from nnkiln.backend.codegen.program import Program
 from nnkiln.execute.devices import Device, open_device
@@ -172,8 +171,7 @@ class Build:
         """
         check_runnable(self)
         graph = self.model.graph
-        given = Preprocessing.parse(mean, std, resize)
-        samples = read_scaled(data, self.model.path, graph, given, any_scale=True)
+        samples = read_samples(data, graph, Preprocessing.parse(mean, std, resize))
         return verify(
             graph,
             self.program,

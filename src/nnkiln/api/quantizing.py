@@ -13,7 +13,7 @@ from nnkiln.api.compiling import compile
 from nnkiln.api.model import Model, StrPath
 from nnkiln.apps.samples import Data, Numbers, Preprocessing
 from nnkiln.apps.samples.labels import read_labels
-from nnkiln.apps.vision.task import read_scaled
+from nnkiln.apps.vision.task import read_calibration
 from nnkiln.export.fitting import choose_target
 from nnkiln.export.layout import lay_out
 from nnkiln.ir import Graph
@@ -103,7 +103,9 @@ def quantize(
         parse_error(max_error),
         parse_keep(keep),
     )
-    samples = read_scaled(data, model.path, model.graph, Preprocessing.parse(mean, std, resize))
+    samples = read_calibration(
+        data, model.path, model.graph, Preprocessing.parse(mean, std, resize)
+    )
     classes = None if labels is None else read_labels(labels, samples)
     flash = _Flash.of(model, target, board, flash_budget)
     sizer = flash.size if flash else None

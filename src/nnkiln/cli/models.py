@@ -242,7 +242,7 @@ def verify(
     from nnkiln.report.documents import verification_document
     from nnkiln.report.summaries import show_verification
 
-    samples = open_samples(data, build.model, mean, std, resize, any_scale=True) if data else ()
+    samples = open_samples(data, build.model, mean, std, resize) if data else ()
     with working():
         result = build.verify(
             samples, count=count, seed=seed, tolerance=tolerance, port=port, baud=baud

@@ -58,7 +58,7 @@ def profile(
     from nnkiln.report.profiles import show_profile
 
     def measure(build: "nnkiln.Build") -> "Document":
-        sample = next(iter(open_samples(source, build.model, any_scale=True))) if source else ()
+        sample = next(iter(open_samples(source, build.model))) if source else ()
         with working():
             report = build.report(build.profile(*sample, port=port, baud=baud))
             if port is not None:

@@ -126,7 +126,7 @@ def quantize(
             "--trade-offs lists sizes, which depend on the core", "Add --target or --board."
         )
     check_destination(destination, model.path)
-    samples = open_samples(data, model, mean, std, resize)
+    samples = open_samples(data, model, mean, std, resize, calibrating=True)
     with working():
         result = nnkiln.quantize(
             model,

@@ -32,14 +32,17 @@ def open_samples(
     mean: str | None = None,
     std: str | None = None,
     resize: Resize = "stretch",
-    any_scale: bool = False,
+    calibrating: bool = False,
 ) -> "Samples":
     """Open the samples, and say what was assumed or skipped."""
-    from nnkiln.apps.samples import Preprocessing
-    from nnkiln.apps.vision.task import read_scaled
+    from nnkiln.apps.samples import Preprocessing, read_samples
+    from nnkiln.apps.vision.task import read_calibration
 
     given = Preprocessing.parse(mean, std, resize)
-    samples = read_scaled(path, model.path, model.graph, given, any_scale)
+    if calibrating:
+        samples = read_calibration(path, model.path, model.graph, given)
+    else:
+        samples = read_samples(path, model.graph, given)
     for notice in samples.notices:
         note(notice)
     return samples

@@ -1,10 +1,8 @@
-import re
-
 import numpy as np
 import pytest
 
 from nnkiln import InputError
-from nnkiln.apps.samples import Preprocessing, read_samples
+from nnkiln.apps.samples import read_samples
 from nnkiln.ir import Quantization, Tensor
 
 ROW = Tensor("row", (1, 3), np.dtype(np.float32))
@@ -47,35 +45,10 @@ def test_a_row_may_be_one_step_of_a_sample(tmp_path, shape, expected):
     assert read(tmp_path, "1,2,3\n4,5,6\n", tensor).tolist() == (expected or [1, 4, 2, 5, 3, 6])
 
 
-def quantized(scale, zero_point, dtype=np.int8):
-    return Tensor("row", (1, 3), np.dtype(dtype), Quantization((scale,), (zero_point,)))
-
-
-@pytest.mark.parametrize(
-    ("text", "scale", "zero_point", "expected"),
-    [
-        ("1,2,3.5", 0.5, 10, [12, 14, 17]),
-        ("-100,2,90", 1 / 128, 0, [-100, 2, 90]),
-        ("-400,8,1000", 8, 1, [-49, 2, 126]),
-        ("1,2,3", 1, 0, [1, 2, 3]),
-    ],
-)
-def test_numbers_that_have_one_reading_need_no_option(tmp_path, text, scale, zero_point, expected):
-    assert read(tmp_path, text, quantized(scale, zero_point)).tolist() == expected
-
-
-@pytest.mark.parametrize(("dtype", "stored"), [(np.int8, -128), (np.int16, -32767)])
-def test_whole_numbers_are_not_guessed_to_be_real_or_stored(tmp_path, dtype, stored):
-    tensor = quantized(3, -10, dtype)
-    with pytest.raises(InputError, match="could be real values") as refusal:
-        read(tmp_path, f"3,60,-9\n{stored},0,127\n", tensor)
-    advice = re.findall(r"give (?:--mean (\S+) )?--std (\S+)\.", "\n".join(refusal.value.details))
-    real, kept = (
-        np.ravel(list(read_samples(tmp_path, [tensor], Preprocessing.parse(mean or None, std))))
-        for mean, std in advice
-    )
-    assert real[:3].tolist() == [-9, 10, -13]
-    assert kept.tolist() == [3, 60, -9, stored, 0, 127]
+def test_whole_numbers_are_stored_values_and_fractions_are_real(tmp_path):
+    tensor = Tensor("row", (1, 3), np.dtype(np.int8), Quantization((0.5,), (10,)))
+    assert read(tmp_path, "1,2,3\n", tensor).tolist() == [1, 2, 3]
+    assert read(tmp_path, "1,2,3.5\n", tensor).tolist() == [12, 14, 17]
 
 
 @pytest.mark.parametrize(

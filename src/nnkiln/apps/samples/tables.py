@@ -46,10 +46,9 @@ def open_table(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessin
     channels_first = {lengths[0]} - widths if len(lengths) == 2 else set()
     body, notices = _find_body(Table(path), tensor, widths | channels_first)
     each = tensor.size // len(body.columns)
-    total, whole, least, most = 0, True, math.inf, -math.inf
+    total, whole = 0, True
     for row in body.rows(each):
         total, whole = total + 1, whole and bool((row == np.rint(row)).all())
-        least, most = min(least, row.min()), max(most, row.max())
     count, rest = divmod(total, each)
     if not count:
         raise InputError(
@@ -57,7 +56,7 @@ def open_table(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessin
         )
     if rest:
         notices.append(f"the last {rest} row(s) of {path} are too few for a sample of {each}")
-    stored = whole and not preprocessing.normalizes and _are_stored(path, tensor, least, most)
+    stored = whole and tensor.quantization is not None and not preprocessing.normalizes
     if stored:
         notices.append("a table of whole numbers holds the input's stored values, not real ones")
     target = Tensor(tensor.name, tensor.shape, tensor.dtype) if stored else tensor
@@ -70,27 +69,6 @@ def open_table(path: Path, inputs: Sequence[Tensor], preprocessing: Preprocessin
             yield (preprocessing.store(values, target, f"sample {index} of {path}"),)
 
     return Source(path, count, read, count > 1, notices=tuple(notices), headings=body.headings)
-
-
-def _are_stored(path: Path, tensor: Tensor, least: float, most: float) -> bool:
-    """Whether whole numbers are a quantized input's stored values, or real ones such as counts.
-
-    Real values may stray beyond the calibrated range, but not by more than its width.
-    """
-    if not tensor.quantization:
-        return False
-    limits = np.iinfo(tensor.dtype)
-    low, high = ((end - tensor.zero_point) * tensor.scale for end in (limits.min, limits.max))
-    if least < 2 * low - high or most > 2 * high - low:
-        return True
-    if least < limits.min or most > limits.max or (tensor.scale, tensor.zero_point) == (1, 0):
-        return False
-    raise InputError(
-        f"the whole numbers in {path} could be real values, or those that the input stores",
-        f"The input {tensor.name!r} stores {low:.3g} to {high:.3g} as {tensor.dtype}.",
-        "For real values, such as a sensor's counts, give --std 1.",
-        f"For stored ones, give --mean {tensor.zero_point} --std {1 / tensor.scale:.9g}.",
-    )
 
 
 def _find_body(table: Table, tensor: Tensor, widths: set[int]) -> tuple[_Body, list[str]]:

@@ -74,19 +74,13 @@ def prepare_task(
     return Task(found, names, tuple(notices), feeding)
 
 
-def read_scaled(
-    data: Data, path: Path, graph: Graph, given: Preprocessing, any_scale: bool = False
-) -> Samples:
-    """Read samples, with images scaled as `classify` and `detect` would scale them.
-
-    `any_scale` is for checking or timing the code, which pixels of an unknown scale do as well.
-    """
+def read_calibration(data: Data, path: Path, graph: Graph, given: Preprocessing) -> Samples:
+    """Read samples, with images scaled as `classify` and `detect` would scale them."""
     samples = read_samples(data, graph, given)
     if isinstance(data, Samples) or given.normalizes or samples.sources[0].kind != "image":
         return samples
     feeding = prepare_task(path, graph, None, resize=given.resize).feeding
-    if not any_scale:
-        feeding.check_scaling()
+    feeding.check_scaling()
     return read_samples(data, graph, feeding.preprocessing)
 
 
