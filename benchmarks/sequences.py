@@ -13,7 +13,14 @@ from tests.support.stateful import add_lstm
 from tests.support.stored import StoredModel, load
 
 TRAINED = models_folder().parent / "cases" / "trained"
-MODELS = ("gru.onnx", "lstm.onnx", "keras_gru.tflite", "keras_lstm.tflite", "transformer.onnx")
+MODELS = {
+    "gru.onnx": (817_301, 133_683),
+    "lstm.onnx": (632_802, 96_114),
+    "keras_gru.tflite": (279_134, 54_467),
+    "keras_lstm.tflite": (738_745, 141_409),
+    "transformer.onnx": (2_014_005, 363_079),
+}
+"""With CMSIS-NN's instructions on the M4 and the M55, for some layers: see docs/benchmarks.md."""
 
 
 def product(g):
@@ -49,6 +56,7 @@ def layer_rows():
 
 
 def model_rows():
+    """Each model's row in two tables."""
     for path in (TRAINED / name for name in MODELS):
         data = np.load(path.with_suffix(".npz"))
         content = nnkiln.quantize(nnkiln.load(path), data["calibration"]).content
@@ -57,12 +65,17 @@ def model_rows():
         m4, m55 = (measure(load(content), core) for core in ("cortex-m4", "cortex-m55"))
         with mock.patch("nnkiln.backend.compiler.with_loops", lambda graph: graph):
             flat = measure(load(content))
-        sizes = m4.flash_bytes, flat.flash_bytes
-        yield path.name, *accuracies, *sizes, m4.instructions, flat.instructions, m55.instructions
+        their_m4, their_m55 = MODELS[path.name]
+        yield (
+            (path.name, *accuracies, m4.flash_bytes, flat.flash_bytes),
+            (path.name, m4.instructions, flat.instructions, their_m4, m55.instructions, their_m55),
+        )
 
 
 if __name__ == "__main__":
-    heads = ["Model", "Float", "int8", "M4 flash", "Written out", "M4 instr.", "Written out"]
-    print_table([*heads, "M55 instr."], model_rows())
+    sizes, speeds = zip(*model_rows(), strict=True)
+    print_table(["Model", "Float", "int8", "M4 flash", "Written out"], sizes)
+    theirs = "CMSIS-NN, at least"
+    print_table(["Instructions", "M4", "Written out", theirs, "M55", theirs], speeds)
     heads = ["int8 layer", "CMSIS-NN, M4 cycles", "nnkiln", "CMSIS-NN, M55 instr.", "nnkiln"]
     print_table(heads, layer_rows())

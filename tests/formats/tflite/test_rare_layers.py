@@ -6,6 +6,7 @@ from ai_edge_litert.interpreter import Interpreter as LiteRT
 
 import nnkiln
 from nnkiln.formats import tflite
+from nnkiln.formats.tflite.container import Container
 from nnkiln.ir.ops import Interpreter
 from tests.support import editing
 from tests.support.compiled import assert_close_enough
@@ -38,6 +39,15 @@ def test_mediapipes_transposed_convolution():
     graph.outputs = graph.operators.pop().inputs
     assert model.operatorCodes[graph.operators[-1].opcodeIndex].customCode
     check(editing.pack(model))
+
+
+def test_sparse_levels_that_lie_outside_the_file_are_a_clear_error():
+    data = bytearray(refused("sparse_face_detector"))
+    table = next(t.sparsity for t in Container(bytes(data)).subgraph(0).tensors if t.sparsity)._tab
+    levels = table.Pos + table.Offset(8)
+    data[levels : levels + 4] = len(data).to_bytes(4, "little")
+    with pytest.raises(nnkiln.InputError, match="points outside the file"):
+        tflite.read(bytes(data), "model.tflite")
 
 
 def test_a_sparse_index_out_of_range_is_a_clear_error():

@@ -15,7 +15,9 @@ from nnkiln.ir import Array, Shape
 def densified(values: Array, shape: Shape, table: Any, what: str) -> Array:
     """Each level is an axis, or a block's part of one, and is dense or lists what it holds."""
     wrong = ValueError(f"the indices of sparse {what} do not suit it")
-    if not shape or table.DimMetadataLength() > 2 * MAX_RANK:
+    with following_offsets():
+        level_count = table.DimMetadataLength()
+    if not shape or level_count > 2 * MAX_RANK:
         raise wrong
     with following_offsets():
         sparsity = schema.SparsityParametersT.InitFromObj(table)

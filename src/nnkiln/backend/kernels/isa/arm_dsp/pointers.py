@@ -128,3 +128,10 @@ def copied(copies: int, steps: Mapping[Pointer, int]) -> Iterator[None]:
             pointer.seek(starts[pointer] + step)
     for pointer, step in steps.items() if copies > 1 else ():
         pointer.position = starts[pointer] + copies * step
+
+
+def rewind(asm: Thumb, count: int, stored: bool) -> None:
+    """Go back after a pass over a pixel. If that stored its values, the next pass reads those."""
+    asm.offset("output" if stored else "input", -count)
+    if stored:
+        asm.mov("input", "output")

@@ -10,6 +10,7 @@ from nnkiln.backend.kernels.assembly.thumb import Thumb
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import LANES, keep_greater
+from nnkiln.backend.kernels.isa.arm_dsp.pointers import rewind
 from nnkiln.backend.kernels.portable import pixelwise
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core
@@ -18,13 +19,6 @@ from nnkiln.targets import Target
 _MOST_CHANNELS = 4095
 """Each adds up to 2**19 to the total."""
 _TOGETHER, _UNROLL = 4, 2
-
-
-def rewind(asm: Thumb, count: int, stored: bool) -> None:
-    """Go back after a pass over a pixel. If that stored its values, the next pass reads those."""
-    asm.offset("output" if stored else "input", -count)
-    if stored:
-        asm.mov("input", "output")
 
 
 class Softmax(pixelwise.Softmax):

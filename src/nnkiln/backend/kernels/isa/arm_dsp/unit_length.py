@@ -16,8 +16,8 @@ from nnkiln.backend.kernels.assembly.thumb import Thumb, both_halves
 from nnkiln.backend.kernels.contract import Declined
 from nnkiln.backend.kernels.cost import Cost
 from nnkiln.backend.kernels.isa.arm_dsp.four_channels import LANES
+from nnkiln.backend.kernels.isa.arm_dsp.pointers import rewind
 from nnkiln.backend.kernels.isa.arm_dsp.requantizer import prove_requantizer
-from nnkiln.backend.kernels.isa.arm_dsp.softmax import rewind
 from nnkiln.backend.kernels.portable.pixelwise import Pixelwise
 from nnkiln.backend.kernels.unit import Unit
 from nnkiln.backend.lowering import core

@@ -8,7 +8,7 @@ import numpy as np
 
 from nnkiln.backend.kernels.assembly.routine import Routine
 from nnkiln.backend.kernels.isa.arm_dsp import softmax, unit_length
-from nnkiln.backend.kernels.isa.arm_dsp.softmax import rewind
+from nnkiln.backend.kernels.isa.arm_dsp.pointers import rewind
 from nnkiln.backend.kernels.isa.helium.assembler import VECTOR_BYTES, WORD_LANES, Helium
 from nnkiln.ir import Array
 
