@@ -63,7 +63,7 @@ def without_conflicts(model, target, options):
             return options
 
 
-@pytest.mark.parametrize("seed", quick(range(96), 3, 5, 12))
+@pytest.mark.parametrize("seed", quick(range(96), 3, 5, 12, 68))
 def test_options_drawn_together_are_exact(seed, tmp_path):
     draws, target = Draws(3000 + seed), TARGETS[seed % len(TARGETS)]
     runnable(target)
@@ -77,6 +77,10 @@ def test_options_drawn_together_are_exact(seed, tmp_path):
         if "stream" not in options or "hop" not in str(error):
             raise
         options["stream"] = sample.shape[1]
+        build = nnkiln.compile(model, target, cflags="-Wall -Wextra -Werror", **options)
+    except nnkiln.CheckError as error:
+        if f"does not fit {options.pop('board', None)}" not in str(error):
+            raise
         build = nnkiln.compile(model, target, cflags="-Wall -Wextra -Werror", **options)
     # The library has the exporters' C too. Without a board, nothing says where a weights file is.
     placed = "board" in options or "weights_file" not in options

@@ -61,6 +61,8 @@ class Target:
     """Further stack for a step in plain C, where compilers spill more than for a Cortex-M4."""
     flags: tuple[str, ...] = ()
     """What selects any other core in GCC and Clang."""
+    clang_flags: tuple[str, ...] = ()
+    """For zig and Clang alone: what keeps the code to forms that the emulator runs rightly."""
     vendor_compiler: str | None = None
     """What builds its library, if only its vendor's compiler can."""
     kernels: str | None = None
@@ -149,7 +151,7 @@ def find_target(name: str) -> Target:
 def _target(name: str, keys: dict[str, Any]) -> Target:
     for family in keys.keys() & {"zig", "arm"}:
         keys[family] = Processor(**keys[family])
-    for listed in keys.keys() & {"flags", "features"}:
+    for listed in keys.keys() & {"flags", "clang_flags", "features"}:
         keys[listed] = tuple(keys[listed])
     if "timing" in keys:
         keys["timing"] = typical_timing(**keys["timing"])

@@ -137,7 +137,8 @@ class Toolchain:
         return [*triple, "-mthumb", f"-mcpu={arm.cpu}", f"-mfloat-abi={self.float_abi}", *unit]
 
     def _object(self, name: str, text: str, headers: Mapping[str, str]) -> Path:
-        command = [*self.command, *self.flags, "-c"]
+        own = () if self.family == "gcc" else self.target.clang_flags
+        command = [*self.command, *own, *self.flags, "-c"]
         if lean := self.family == "zig" and "<immintrin.h>" in text:
             header = resources.files(__package__).joinpath("lean", "immintrin.h")
             width = "64" if "_mm512" in text else "32"
