@@ -5,21 +5,24 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 
 import nnkiln
+from tests.execute.toolchains.installed import need, runnable
 from tests.support.agreement import assert_same_arrays
 from tests.support.oracles import tflite_micro
 from tests.support.stored import StoredModel, load
 from tests.support.sweeps import quick
 from tests.support.targets import TUNED
 
-BUILDS = [(target, "speed") for target in ("portable", *TUNED) if target != "x86-64-vnni"]
-BUILDS += [("cortex-m4", "flash"), ("cortex-m55", "flash")]
-QUICK = [(target, "speed") for target in ("portable", "cortex-m4", "cortex-m55")]
-each_build = pytest.mark.parametrize(("target", "goal"), quick(BUILDS, *QUICK))
+GCC = "arm-none-eabi-gcc"
+BUILDS = [(target, "speed", None) for target in ("portable", *TUNED) if target != "x86-64-vnni"]
+BUILDS += [(target, "flash", cc) for target in ("cortex-m4", "cortex-m55") for cc in (None, GCC)]
+QUICK = [(target, "speed", None) for target in ("portable", "cortex-m4", "cortex-m55")]
+each_build = pytest.mark.parametrize(("target", "goal", "cc"), quick(BUILDS, *QUICK))
 
 
-def steps_of_exact_build(built, inputs, target, goal="speed"):
-    model = load(built.tflite())
-    build = nnkiln.compile(model, target, optimize=goal, cflags="-Wall -Wextra -Werror")
+def steps_of_exact_build(built, inputs, target, goal="speed", cc=None):
+    runnable(target)
+    options = {"optimize": goal, "cc": cc and need(cc), "cflags": "-Wall -Wextra -Werror"}
+    build = nnkiln.compile(load(built.tflite()), target, **options)
     with build.open() as device:
         assert_same_arrays(device.run(*inputs), tflite_micro(built.tflite(), inputs))
     return build.program.plan.tasks
@@ -70,19 +73,19 @@ def normalization(g, rng, shape, zeros, gains=True, centred_scale=0.1):
 
 
 @each_build
-def test_a_mask_that_shows_or_hides_joins_its_softmax(target, goal):
+def test_a_mask_that_shows_or_hides_joins_its_softmax(target, goal, cc):
     built, rng, inputs = StoredModel(), np.random.default_rng(0), []
     g = built.subgraph()
     for shape, rows in (((1, 3, 9, 9), 9), ((2, 2, 16, 16), 16), ((6, 3), 1), ((1, 5, 149), 5)):
         shown = rng.random((rows, shape[-1])) < np.linspace(0.7, 0, rows)[:, None]
         masked_softmax(g, shape, np.where(shown, 127, -128), mask_first=rows == 16)
         inputs.append(spread(rng, shape))
-    tasks = steps_of_exact_build(built, inputs, target, goal)
+    tasks = steps_of_exact_build(built, inputs, target, goal, cc)
     assert [task.step.op.name for task in tasks] == ["softmax"] * 4
 
 
 @each_build
-def test_a_layer_normalization_is_one_step(target, goal):
+def test_a_layer_normalization_is_one_step(target, goal, cc):
     built, rng, inputs = StoredModel(), np.random.default_rng(1), []
     g = built.subgraph()
     for shape, zeros, gains in (
@@ -94,7 +97,7 @@ def test_a_layer_normalization_is_one_step(target, goal):
     ):
         normalization(g, rng, shape, zeros, gains)
         inputs.append(spread(rng, shape))
-    tasks = steps_of_exact_build(built, inputs, target, goal)
+    tasks = steps_of_exact_build(built, inputs, target, goal, cc)
     assert [task.step.op.name for task in tasks] == ["l2_normalization"] * 5
 
 
